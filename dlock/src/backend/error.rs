@@ -1,0 +1,89 @@
+//! How a backend reports a failure.
+
+use std::error::Error;
+use std::fmt;
+use std::sync::Arc;
+
+/// A failure of a store or its driver. Its text never holds a password.
+#[derive(Clone, Debug)]
+pub struct StoreError(Arc<Details>);
+
+#[derive(Debug)]
+struct Details {
+    kind: StoreErrorKind,
+    message: String,
+    source: Option<Box<dyn Error + Send + Sync>>,
+}
+
+/// What a caller should do about a [`StoreError`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StoreErrorKind {
+    /// The outcome is unknown, and trying again may help. A waiting call rides it out.
+    Unavailable,
+    /// Someone must change a setting, a password or a permission. A waiting call fails at once.
+    Config,
+    /// This store cannot keep the promise asked for. A waiting call fails at once.
+    Unsupported,
+}
+
+impl StoreError {
+    /// A failure of this kind, with the driver's error as its source. The message stands alone: include
+    /// the driver's words in it where they name the cause.
+    pub fn with_source(
+        kind: StoreErrorKind,
+        message: impl Into<String>,
+        source: impl Error + Send + Sync + 'static,
+    ) -> Self {
+        Self::new(kind, message.into(), Some(Box::new(source)))
+    }
+
+    /// A failure of kind [`Unavailable`](StoreErrorKind::Unavailable).
+    pub fn unavailable(message: impl Into<String>) -> Self {
+        Self::new(StoreErrorKind::Unavailable, message.into(), None)
+    }
+
+    /// A failure of kind [`Config`](StoreErrorKind::Config).
+    pub fn config(message: impl Into<String>) -> Self {
+        Self::new(StoreErrorKind::Config, message.into(), None)
+    }
+
+    /// A failure of kind [`Unsupported`](StoreErrorKind::Unsupported).
+    pub fn unsupported(message: impl Into<String>) -> Self {
+        Self::new(StoreErrorKind::Unsupported, message.into(), None)
+    }
+
+    /// The failure of a request that got no answer.
+    pub fn timed_out() -> Self {
+        Self::unavailable("the store did not answer in time")
+    }
+
+    /// What a caller should do about it.
+    pub fn kind(&self) -> StoreErrorKind {
+        self.0.kind
+    }
+
+    fn new(
+        kind: StoreErrorKind,
+        message: String,
+        source: Option<Box<dyn Error + Send + Sync>>,
+    ) -> Self {
+        Self(Arc::new(Details {
+            kind,
+            message,
+            source,
+        }))
+    }
+}
+
+impl fmt::Display for StoreError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+impl Error for StoreError {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        self.0.source.as_deref().map(|source| source as _)
+    }
+}

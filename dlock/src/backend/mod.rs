@@ -1,0 +1,95 @@
+//! The contract between dlock and a store, for people who write a backend of their own.
+//!
+//! Local queues, re-entry, renewal deadlines, retries and loss are the same for every store and live
+//! above this contract. A [`Backend`] only applies [`Batch`]es of operations and reports what happened.
+
+mod batch;
+mod context;
+mod error;
+mod open;
+mod owner;
+mod url;
+
+use std::time::Duration;
+
+pub use async_trait::async_trait;
+
+pub use self::batch::{
+    Acquire, Acquired, Batch, Grant, Key, Release, Released, Renewal, Renewed, Replies, Terms,
+};
+pub use self::context::Context;
+pub(crate) use self::context::{Event, Listener};
+pub use self::error::{StoreError, StoreErrorKind};
+pub(crate) use self::open::open;
+pub use self::owner::Owner;
+pub(crate) use self::url::StoreUrl;
+use crate::info::{Finding, LockInfo};
+
+/// How long a backend waits for its store before it calls a request's outcome unknown.
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// A store of locks.
+///
+/// A backend is built without I/O, connects when first used, and reconnects by itself. It is built and
+/// called on the client's own single-threaded runtime, where it may spawn tasks; they end with the client.
+///
+/// Every method gives up on a silent store after about [`REQUEST_TIMEOUT`], and stops trusting that
+/// connection. As a backstop, a call still pending after five times as long is dropped.
+#[async_trait]
+pub trait Backend: Send + Sync + 'static {
+    /// How this backend wants to be driven. Read once.
+    fn profile(&self) -> Profile;
+
+    /// Applies the batch's releases, then its renewals, then its acquires, with one reply for each.
+    ///
+    /// That order matters only among operations on one key. A key is in at most one running batch, and
+    /// an owner appears at most once in a batch. Any operation may be sent again after an error, or reach
+    /// the store late, so each must be safe to repeat. No acquire follows a release of the same owner.
+    ///
+    /// The call never waits for a busy key. A fault of one key goes in that key's reply; `Err` is for
+    /// faults that hit the whole batch.
+    async fn execute(&self, batch: &Batch) -> Result<Replies, StoreError>;
+
+    /// Reads who holds `key` and how many wait for it. A free key has no holders.
+    async fn inspect(&self, key: &str) -> Result<LockInfo, StoreError>;
+
+    /// Reads one page of the held keys that start with `prefix`, resuming from a [`Page::next`].
+    async fn list(&self, prefix: &str, cursor: Option<&str>) -> Result<Page, StoreError>;
+
+    /// Removes every hold on `key`, a minimum hold too, and says whether there was one. Waiters keep
+    /// their places. Holders and waiters are told where the store can push.
+    async fn force_unlock(&self, key: &str) -> Result<bool, StoreError>;
+
+    /// Connects if need be, makes one round trip, and fails if locks could not work here.
+    async fn ping(&self) -> Result<(), StoreError>;
+
+    /// Reports what this deployment guarantees and what weakens it.
+    async fn check(&self) -> Result<Vec<Finding>, StoreError>;
+
+    /// Gives back what the backend shares between holds, such as a session. It is called once, last, and
+    /// only after every hold has ended. Keys under a minimum hold must outlive it.
+    async fn close(&self) {}
+}
+
+/// How a backend wants to be driven.
+#[derive(Clone, Copy, Debug)]
+pub struct Profile {
+    /// The most operations in one batch.
+    pub batch_size: usize,
+    /// The most batches running at once.
+    pub batches_in_flight: usize,
+    /// Whether an entry that nobody renews goes away with its lease.
+    ///
+    /// If not, a release is retried until it succeeds. To keep that bounded in an outage, the backend
+    /// answers [`Released::Absent`] without I/O for an entry that it knows cannot exist.
+    pub entries_expire: bool,
+}
+
+/// One page of [`Backend::list`].
+#[derive(Clone, Debug, Default)]
+pub struct Page {
+    /// Held keys, in any order. A page may be empty even though more follow.
+    pub locks: Vec<LockInfo>,
+    /// Where the next page starts, or `None` after the last.
+    pub next: Option<String>,
+}

@@ -1,0 +1,36 @@
+//! The one place that turns a URL into a backend.
+
+use std::sync::Arc;
+
+use super::{Backend, Context, StoreError, StoreUrl};
+
+/// Builds the backend that `url` names. It checks the URL and does no network I/O.
+pub(crate) fn open(url: StoreUrl, context: Context) -> Result<Arc<dyn Backend>, StoreError> {
+    // `redis+sentinel`, `rediss+cluster` and the like belong to the family before the plus.
+    match url.scheme.split('+').next().unwrap_or_default() {
+        "redis" | "rediss" | "valkey" | "valkeys" | "redlock" | "redlocks" | "unix" => {
+            Err(feature_off(&url, "redis"))
+        }
+
+        "postgres" | "postgresql" => Err(feature_off(&url, "postgres")),
+        "mysql" | "mariadb" => Err(feature_off(&url, "mysql")),
+        "sqlite" => Err(feature_off(&url, "sqlite")),
+
+        "etcd" | "etcds" => Err(feature_off(&url, "etcd")),
+        "zk" | "zks" | "zookeeper" => Err(feature_off(&url, "zookeeper")),
+
+        _ => Err(StoreError::config(format!(
+            "the URL scheme {:?} is unknown; use redis, rediss, redis+unix, redis+sentinel, \
+             redis+cluster, redlock, postgres, mysql, sqlite, etcd, zk or memory",
+            url.scheme
+        ))),
+    }
+}
+
+#[allow(dead_code, reason = "unused when every feature is on")]
+pub(super) fn feature_off(url: &StoreUrl, feature: &str) -> StoreError {
+    StoreError::config(format!(
+        "{}:// needs dlock's `{feature}` Cargo feature",
+        url.scheme
+    ))
+}

@@ -1,0 +1,205 @@
+//! Store URLs. They list several hosts, which general URL parsers refuse.
+
+// Which accessors are used depends on the backends that are built.
+#![allow(dead_code)]
+
+use std::fmt::{self, Display};
+use std::str::FromStr;
+use std::time::Duration;
+
+use percent_encoding::percent_decode_str;
+
+use super::StoreError;
+
+/// `scheme://user:password@host:port,host:port/path?name=value`, percent-decoded.
+///
+/// A backend takes the parameters that it knows; [`finish`](Self::finish) refuses the rest. No error
+/// quotes a host, path or value, since a password that was not escaped can end up in any of them.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct StoreUrl {
+    /// In lower case.
+    pub scheme: String,
+    pub user: Option<String>,
+    pub password: Option<String>,
+    /// Empty for `scheme:///path`, and for SQLite, whose URL is all path.
+    pub hosts: Vec<Host>,
+    /// With its leading slash, and without a trailing one.
+    pub path: String,
+    parameters: Vec<(String, String)>,
+    known: Vec<&'static str>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Host {
+    /// A name in lower case, or an address. IPv6 addresses have no brackets.
+    pub name: String,
+    pub port: Option<u16>,
+}
+
+const ESCAPE_HINT: &str = "in a password, write / ? # % as %2F %3F %23 %25";
+
+impl StoreUrl {
+    pub fn parse(text: &str) -> Result<Self, StoreError> {
+        let (scheme, rest) = split_scheme(text.trim())?;
+        let (location, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let (authority, path) = match location.find('/') {
+            _ if scheme == "sqlite" => ("", location),
+            Some(slash) => location.split_at(slash),
+            None => (location, ""),
+        };
+        let cut_in_password = authority.contains(':') && !authority.contains('@');
+        if cut_in_password && (path.contains('@') || has_stray_at_sign(query)) {
+            return Err(invalid(format!("has an @ after its host; {ESCAPE_HINT}")));
+        }
+        let (credentials, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
+        let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
+        Ok(Self {
+            scheme,
+            user: Some(decode(user)?).filter(|user| !user.is_empty()),
+            password: Some(decode(password)?).filter(|password| !password.is_empty()),
+            hosts: pieces(hosts, ',')
+                .map(Host::parse)
+                .collect::<Result<_, _>>()?,
+            path: decode(path.trim().trim_end_matches('/'))?,
+            parameters: parse_query(query)?,
+            known: Vec::new(),
+        })
+    }
+
+    /// Takes a parameter's text.
+    pub fn take(&mut self, name: &'static str) -> Option<String> {
+        self.known.push(name);
+        let position = self.parameters.iter().position(|(key, _)| key == name)?;
+        Some(self.parameters.remove(position).1)
+    }
+
+    /// Takes a parameter, and parses it in lower case. `expected` says what would be accepted.
+    pub fn take_parsed<T: FromStr>(
+        &mut self,
+        name: &'static str,
+        expected: &str,
+    ) -> Result<Option<T>, StoreError> {
+        self.take(name)
+            .map(|value| value.trim().to_ascii_lowercase().parse())
+            .transpose()
+            .map_err(|_| invalid(format!("parameter `{name}` must be {expected}")))
+    }
+
+    pub fn take_duration(&mut self, name: &'static str) -> Result<Option<Duration>, StoreError> {
+        let parsed =
+            self.take_parsed::<humantime::Duration>(name, "a duration such as 500ms or 1m 30s")?;
+        Ok(parsed.map(Into::into))
+    }
+
+    /// Refuses any parameter that was not taken.
+    pub fn finish(&self) -> Result<(), StoreError> {
+        match self.parameters.first() {
+            None => Ok(()),
+            Some((name, _)) => Err(invalid(format!(
+                "has the unknown parameter {name:?}; {}:// takes: {}",
+                self.scheme,
+                self.known.join(", ")
+            ))),
+        }
+    }
+}
+
+impl fmt::Debug for StoreUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("StoreUrl")
+            .field("scheme", &self.scheme)
+            .finish_non_exhaustive()
+    }
+}
+
+impl Host {
+    fn parse(text: &str) -> Result<Self, StoreError> {
+        let (name, port) = match text.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+            Some((address, "")) => (address, None),
+            Some((address, rest)) => (address, Some(rest.strip_prefix(':').unwrap_or_default())),
+            None => text
+                .split_once(':')
+                .map_or((text, None), |(name, port)| (name, Some(port))),
+        };
+        let port = port.map(|port| port.trim().parse()).transpose();
+        let port = port.map_err(|_| {
+            invalid(format!(
+                "has a port that is not a number up to 65535; {ESCAPE_HINT}"
+            ))
+        })?;
+        let name = name.trim().to_ascii_lowercase();
+        if name.is_empty() || name.contains(|c: char| c.is_whitespace() || c.is_control()) {
+            return Err(invalid("has a host name that is empty or holds a space"));
+        }
+        Ok(Self { name, port })
+    }
+
+    /// `name:port`, with brackets around an IPv6 address.
+    pub fn address(&self, default_port: u16) -> String {
+        let port = self.port.unwrap_or(default_port);
+        if self.name.contains(':') {
+            format!("[{}]:{port}", self.name)
+        } else {
+            format!("{}:{port}", self.name)
+        }
+    }
+}
+
+fn split_scheme(text: &str) -> Result<(String, &str), StoreError> {
+    let is_scheme = |scheme: &str| {
+        !scheme.is_empty() && scheme.chars().all(|c| c.is_ascii_alphabetic() || c == '+')
+    };
+    let split = text.split_once(':').filter(|(scheme, _)| is_scheme(scheme));
+    split
+        .and_then(|(scheme, rest)| {
+            let scheme = scheme.to_ascii_lowercase();
+            // sqlx users write `sqlite:locks.db` as often as `sqlite://locks.db`.
+            let rest = rest
+                .strip_prefix("//")
+                .or((scheme == "sqlite").then_some(rest))?;
+            Some((scheme, rest))
+        })
+        .ok_or_else(|| invalid("must start with a scheme, as in redis://127.0.0.1:6379"))
+}
+
+fn has_stray_at_sign(query: &str) -> bool {
+    pieces(query, '&').any(|pair| {
+        pair.split('=')
+            .next()
+            .is_some_and(|name| name.contains('@'))
+    })
+}
+
+fn parse_query(query: &str) -> Result<Vec<(String, String)>, StoreError> {
+    let mut parameters: Vec<(String, String)> = Vec::new();
+    for pair in pieces(query, '&') {
+        let (name, value) = pair
+            .split_once('=')
+            .ok_or_else(|| invalid("has a parameter that is not written name=value"))?;
+        let name = name.trim().to_ascii_lowercase();
+        if parameters.iter().any(|(earlier, _)| *earlier == name) {
+            return Err(invalid(format!("repeats the parameter {name:?}")));
+        }
+        parameters.push((name, decode(value.trim())?));
+    }
+    Ok(parameters)
+}
+
+fn pieces(text: &str, separator: char) -> impl Iterator<Item = &str> {
+    text.split(separator)
+        .map(str::trim)
+        .filter(|piece| !piece.is_empty())
+}
+
+fn decode(text: &str) -> Result<String, StoreError> {
+    match percent_decode_str(text).decode_utf8() {
+        Ok(text) => Ok(text.into_owned()),
+        Err(_) => Err(invalid(format!(
+            "has a %-escape that is not UTF-8; {ESCAPE_HINT}"
+        ))),
+    }
+}
+
+fn invalid(problem: impl Display) -> StoreError {
+    StoreError::config(format!("the URL {problem}"))
+}
