@@ -1,0 +1,1 @@
+//! Launchers of real servers, built on [`Server`](crate::process::Server).
