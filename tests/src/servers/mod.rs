@@ -1,1 +1,3 @@
 //! Launchers of real servers, built on [`Server`](crate::process::Server).
+
+pub mod redis;
