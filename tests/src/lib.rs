@@ -4,6 +4,7 @@
 
 pub mod certs;
 pub mod conformance;
+pub mod interop;
 pub mod process;
 pub mod proxy;
 pub mod servers;
