@@ -8,6 +8,8 @@ mod context;
 mod error;
 mod open;
 mod owner;
+#[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
+pub(crate) mod sql;
 mod url;
 
 use std::time::Duration;
