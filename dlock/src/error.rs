@@ -122,6 +122,11 @@ impl Error {
         }
     }
 
+    pub(crate) fn lost(key: &str, reason: LossReason) -> Self {
+        let key = key.into();
+        Self::Lost { key, reason }
+    }
+
     pub(crate) fn config(key: Option<&str>, message: impl Into<String>) -> Self {
         Self::Config {
             key: key.map(Into::into),

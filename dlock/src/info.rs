@@ -3,6 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
+use once_cell::sync::Lazy;
+
 /// With whom a key may be shared.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Mode {
@@ -29,8 +31,10 @@ pub struct Process {
 
 impl Process {
     pub(crate) fn current() -> Self {
+        static HOST: Lazy<String> =
+            Lazy::new(|| gethostname::gethostname().to_string_lossy().into_owned());
         Self {
-            host: gethostname::gethostname().to_string_lossy().into_owned(),
+            host: HOST.clone(),
             pid: std::process::id(),
         }
     }

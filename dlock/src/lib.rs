@@ -3,8 +3,17 @@
 #![warn(missing_docs)]
 
 pub mod backend;
+mod client;
+mod clock;
 mod error;
 mod info;
+mod limits;
+mod lock;
+mod observe;
+mod registry;
 
+pub use client::{Client, ClientBuilder, Listing, init, init_with};
 pub use error::{Error, LossReason};
 pub use info::{Finding, Holder, LockInfo, Mode, Process};
+pub use limits::{MAX_KEY_BYTES, MAX_KEYS, MAX_LEASE, MIN_LEASE};
+pub use lock::{Election, Follower, Guard, Mutex, OnLost, RwLock, Semaphore};

@@ -6,6 +6,7 @@
 mod batch;
 mod context;
 mod error;
+pub(crate) mod memory;
 mod open;
 mod owner;
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]

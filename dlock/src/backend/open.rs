@@ -8,6 +8,8 @@ use super::{Backend, Context, StoreError, StoreUrl};
 pub(crate) fn open(url: StoreUrl, context: Context) -> Result<Arc<dyn Backend>, StoreError> {
     // `redis+sentinel`, `rediss+cluster` and the like belong to the family before the plus.
     match url.scheme.split('+').next().unwrap_or_default() {
+        "memory" => super::memory::open(url, context),
+
         "redis" | "rediss" | "valkey" | "valkeys" | "redlock" | "redlocks" | "unix" => {
             Err(feature_off(&url, "redis"))
         }

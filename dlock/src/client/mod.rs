@@ -1,0 +1,198 @@
+//! Connecting to a store, and looking into it.
+
+mod builder;
+mod global;
+mod listing;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+pub use self::builder::ClientBuilder;
+pub(crate) use self::global::global;
+pub use self::global::{init, init_with};
+pub use self::listing::Listing;
+use crate::backend::{Backend, Context, StoreError, StoreUrl};
+use crate::registry::Registry;
+use crate::{Election, Error, Finding, Holder, LockInfo, Mutex, RwLock, Semaphore, limits};
+
+/// A connection to one store, with a background thread that renews and releases its locks.
+///
+/// It is cheap to clone and works from any runtime or thread. Two clients are strangers to each other,
+/// as two processes are. It stops when its last clone, lock and guard are dropped.
+#[derive(Clone)]
+pub struct Client(Arc<Inner>);
+
+struct Inner {
+    registry: Registry,
+    defaults: Defaults,
+    /// `None` for a user's own backend.
+    url: Option<StoreUrl>,
+}
+
+/// The options of a lock that does not set its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Defaults {
+    pub lease: Duration,
+    pub wait: Duration,
+}
+
+impl Default for Defaults {
+    fn default() -> Self {
+        Self {
+            lease: Duration::from_secs(30),
+            wait: Duration::from_secs(30),
+        }
+    }
+}
+
+impl Client {
+    /// Connects to the store at `url`, such as `redis://127.0.0.1`, and checks that locks can work there.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Config`] for a bad URL, password or permission, and [`Error::Unavailable`] if the store
+    /// does not answer.
+    pub async fn connect(url: impl AsRef<str>) -> Result<Self, Error> {
+        Self::builder(url).connect().await
+    }
+
+    /// Starts a client with defaults of its own.
+    pub fn builder(url: impl AsRef<str>) -> ClientBuilder {
+        ClientBuilder::new(url.as_ref())
+    }
+
+    /// The global client: the one given to [`init`], or else one for the `DLOCK_URL` variable.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Config`] if there is neither.
+    pub fn global() -> Result<Self, Error> {
+        global().cloned()
+    }
+
+    /// Starts a client on a [`Backend`] of your own, which `open` builds.
+    pub fn with_backend<B: Backend>(
+        open: impl FnOnce(Context) -> Result<B, StoreError>,
+    ) -> Result<Self, Error> {
+        let registry = Registry::start(|context| Ok(Arc::new(open(context)?)));
+        let registry = registry.map_err(|error| Error::from_store(None, error))?;
+        Ok(Self::new(registry, Defaults::default(), None))
+    }
+
+    /// The [`Mutex`] on `key` in this client's store.
+    pub fn mutex(&self, key: impl AsRef<str>) -> Mutex {
+        Mutex::new(key).client(self)
+    }
+
+    /// The [`Mutex::all`] of `keys` in this client's store.
+    pub fn mutex_all(&self, keys: impl IntoIterator<Item: AsRef<str>>) -> Mutex {
+        Mutex::all(keys).client(self)
+    }
+
+    /// The [`RwLock`] on `key` in this client's store.
+    pub fn rwlock(&self, key: impl AsRef<str>) -> RwLock {
+        RwLock::new(key).client(self)
+    }
+
+    /// The [`Semaphore`] on `key` in this client's store.
+    pub fn semaphore(&self, key: impl AsRef<str>, permits: u32) -> Semaphore {
+        Semaphore::new(key, permits).client(self)
+    }
+
+    /// The [`Election`] on `key` in this client's store.
+    pub fn election(&self, key: impl AsRef<str>) -> Election {
+        Election::new(key).client(self)
+    }
+
+    /// Makes one round trip to the store, and says how long it took. For health checks.
+    pub async fn ping(&self) -> Result<Duration, Error> {
+        let ping = |backend: Arc<dyn Backend>| async move {
+            let sent = Instant::now();
+            backend.ping().await.map(|()| sent.elapsed())
+        };
+        self.registry().call(None, ping).await
+    }
+
+    /// Reports what this deployment guarantees, and what weakens it.
+    pub async fn check(&self) -> Result<Vec<Finding>, Error> {
+        let check = |backend: Arc<dyn Backend>| async move { backend.check().await };
+        self.registry().call(None, check).await
+    }
+
+    /// Reads who holds `key`. It may have changed by the time that this returns.
+    pub async fn holders(&self, key: impl AsRef<str>) -> Result<Vec<Holder>, Error> {
+        Ok(self.inspect(key).await?.holders)
+    }
+
+    /// Reads who holds `key`, and how many wait for it.
+    pub async fn inspect(&self, key: impl AsRef<str>) -> Result<LockInfo, Error> {
+        let inspect =
+            |backend: Arc<dyn Backend>, key: String| async move { backend.inspect(&key).await };
+        self.call_on_key(key.as_ref().into(), inspect).await
+    }
+
+    /// Lists the held keys that start with `prefix`, a page at a time.
+    pub fn list(&self, prefix: impl AsRef<str>) -> Listing {
+        Listing::new(self.clone(), prefix.as_ref())
+    }
+
+    /// Frees `key` whoever holds it, and says whether anyone did.
+    ///
+    /// Its holders find out at once where the store can push, and otherwise at their next renewal. Until
+    /// then they overlap with the next holder, and only a fence tells them apart.
+    pub async fn force_unlock(&self, key: impl AsRef<str>) -> Result<bool, Error> {
+        let unlock = |backend: Arc<dyn Backend>, key: String| async move {
+            backend.force_unlock(&key).await
+        };
+        self.call_on_key(key.as_ref().into(), unlock).await
+    }
+
+    /// Fails every wait, loses every hold and refuses later calls, for all clones of this client.
+    ///
+    /// That happens at once. The future waits until the releases are confirmed, or a few seconds if the
+    /// store does not answer.
+    pub fn close(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.registry().close()
+    }
+
+    pub(crate) fn new(registry: Registry, defaults: Defaults, url: Option<StoreUrl>) -> Self {
+        Self(Arc::new(Inner {
+            registry,
+            defaults,
+            url,
+        }))
+    }
+
+    pub(crate) fn registry(&self) -> &Registry {
+        &self.0.registry
+    }
+
+    pub(crate) fn defaults(&self) -> Defaults {
+        self.0.defaults
+    }
+
+    async fn call_on_key<T, F>(
+        &self,
+        key: String,
+        call: impl FnOnce(Arc<dyn Backend>, String) -> F + Send + 'static,
+    ) -> Result<T, Error>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T, StoreError>> + Send,
+    {
+        limits::check_key(&key)?;
+        let sent = key.clone();
+        let call = move |backend| call(backend, sent);
+        self.registry().call(Some(&key), call).await
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client")
+            .field("url", &self.0.url)
+            .field("defaults", &self.0.defaults)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,67 @@
+//! The limits on keys and durations, which are the same on every backend.
+
+use std::time::Duration;
+
+use humantime::format_duration;
+
+use crate::Error;
+
+/// The longest key, in bytes.
+pub const MAX_KEY_BYTES: usize = 1024;
+/// The most keys in one multi-lock.
+pub const MAX_KEYS: usize = 1000;
+/// The shortest lease.
+pub const MIN_LEASE: Duration = Duration::from_millis(100);
+/// The longest lease.
+pub const MAX_LEASE: Duration = Duration::from_secs(24 * 60 * 60);
+
+const MAX_MIN_HOLD: Duration = Duration::from_secs(366 * 24 * 60 * 60);
+const MAX_VALUE_BYTES: usize = 1024;
+const SHOWN_KEY_CHARS: usize = 64;
+
+pub(crate) fn check_key(key: &str) -> Result<(), Error> {
+    if (1..=MAX_KEY_BYTES).contains(&key.len()) {
+        return Ok(());
+    }
+    let length = key.len();
+    let message = format!("a key is 1 to {MAX_KEY_BYTES} bytes, and this one has {length}");
+    Err(invalid_key(key, message))
+}
+
+pub(crate) fn check_keys(keys: &[impl AsRef<str>]) -> Result<(), Error> {
+    if !(1..=MAX_KEYS).contains(&keys.len()) {
+        let first = keys.first().map_or("", AsRef::as_ref);
+        let message = format!("a multi-lock takes 1 to {MAX_KEYS} keys");
+        return Err(invalid_key(first, message));
+    }
+    keys.iter().try_for_each(|key| check_key(key.as_ref()))
+}
+
+pub(crate) fn check_lease(key: Option<&str>, lease: Duration) -> Result<(), Error> {
+    if (MIN_LEASE..=MAX_LEASE).contains(&lease) {
+        return Ok(());
+    }
+    let message = format!("a lease is 100ms to 24h, not {}", format_duration(lease));
+    Err(Error::config(key, message))
+}
+
+pub(crate) fn check_min_hold(key: &str, min_hold: Duration) -> Result<(), Error> {
+    if min_hold <= MAX_MIN_HOLD {
+        return Ok(());
+    }
+    Err(Error::config(Some(key), "min_hold is at most 366 days"))
+}
+
+pub(crate) fn check_value(key: &str, value: &str) -> Result<(), Error> {
+    if value.len() <= MAX_VALUE_BYTES {
+        return Ok(());
+    }
+    let length = value.len();
+    let message = format!("a leader's value is at most {MAX_VALUE_BYTES} bytes, not {length}");
+    Err(Error::config(Some(key), message))
+}
+
+fn invalid_key(key: &str, message: String) -> Error {
+    let key = key.chars().take(SHOWN_KEY_CHARS).collect();
+    Error::InvalidKey { key, message }
+}

@@ -1,0 +1,116 @@
+//! The loop that carries batches to the backend and keeps the timers.
+
+use std::panic::AssertUnwindSafe;
+use std::pin::pin;
+use std::time::Duration;
+
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::shared::Shared;
+use super::state::Receipt;
+use crate::backend::{Backend, Batch, REQUEST_TIMEOUT, Replies, StoreError};
+use crate::clock::Moment;
+use crate::observe;
+
+/// Tokio's timers stop during a suspend, so the driver looks at the clock at least this often.
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+/// How long a closed client goes on without any release being confirmed.
+const CLOSING_PATIENCE: Duration = Duration::from_secs(3);
+
+/// Runs until the client is closed and its releases are sent.
+pub(super) async fn drive(shared: &Shared, backend: &dyn Backend) {
+    let mut running = FuturesUnordered::new();
+    let mut alarm = pin!(sleep(Duration::ZERO));
+    let mut alarm_at = Moment::ZERO;
+    let mut closing = Closing::default();
+    loop {
+        let now = Moment::now();
+        let next_work = shared.drive(|state, driver_due| {
+            state.fire_timers(now);
+            while let Some((batch, receipt)) = state.next_batch(now) {
+                running.push(execute(backend, batch, receipt));
+            }
+            if state.is_closed() && (state.is_empty() || closing.is_stuck(state.releasing(), now)) {
+                state.abandon();
+                return None;
+            }
+            *driver_due = state.next_work().min(now + LONGEST_SLEEP);
+            Some(*driver_due)
+        });
+        let Some(next_work) = next_work else { break };
+        // An alarm that rings too soon costs less than moving it on every turn.
+        if next_work < alarm_at || alarm_at == Moment::ZERO {
+            alarm_at = next_work;
+            alarm.as_mut().reset(Instant::now() + (next_work - now));
+        }
+        tokio::select! {
+            biased;
+            Some((batch, receipt, outcome)) = running.next() => settle(shared, &batch, receipt, outcome),
+            () = shared.work.notified() => {}
+            () = &mut alarm => alarm_at = Moment::ZERO,
+        }
+    }
+    drop(running);
+    let _ = timeout(REQUEST_TIMEOUT, backend.close()).await;
+}
+
+/// Turns a backend call that hangs or panics into a failure, so that it cannot stop the client.
+pub(super) async fn contained<T>(
+    call: impl Future<Output = Result<T, StoreError>>,
+) -> Result<T, StoreError> {
+    match timeout(5 * REQUEST_TIMEOUT, AssertUnwindSafe(call).catch_unwind()).await {
+        Ok(Ok(outcome)) => outcome,
+        Ok(Err(_)) => Err(StoreError::unavailable("the backend panicked")),
+        Err(_) => Err(StoreError::timed_out()),
+    }
+}
+
+async fn execute(
+    backend: &dyn Backend,
+    batch: Batch,
+    receipt: Receipt,
+) -> (Batch, Receipt, Result<Replies, StoreError>) {
+    let outcome = contained(backend.execute(&batch))
+        .await
+        .and_then(|replies| {
+            let complete = replies.releases.len() == batch.releases.len()
+                && replies.renewals.len() == batch.renewals.len()
+                && replies.acquires.len() == batch.acquires.len();
+            let incomplete =
+                || StoreError::unavailable("the backend's replies do not match its batch");
+            complete.then_some(replies).ok_or_else(incomplete)
+        });
+    (batch, receipt, outcome)
+}
+
+fn settle(shared: &Shared, batch: &Batch, receipt: Receipt, outcome: Result<Replies, StoreError>) {
+    let failure = outcome.as_ref().err().cloned();
+    let was_failing = shared.drive(|state, driver_due| {
+        *driver_due = Moment::ZERO;
+        let was_failing = state.in_outage();
+        state.settle(batch, receipt, outcome, Moment::now());
+        was_failing
+    });
+    match failure {
+        Some(error) if !was_failing => observe::store_failing(&error),
+        None if was_failing => observe::store_recovered(),
+        _ => {}
+    }
+}
+
+/// Watches a closed client's releases go out.
+#[derive(Default)]
+struct Closing {
+    /// How many were left when that number last changed, and when that was.
+    progress: Option<(usize, Moment)>,
+}
+
+impl Closing {
+    fn is_stuck(&mut self, left: usize, now: Moment) -> bool {
+        self.progress.take_if(|(earlier, _)| *earlier != left);
+        let (_, since) = *self.progress.get_or_insert((left, now));
+        now >= since + CLOSING_PATIENCE
+    }
+}

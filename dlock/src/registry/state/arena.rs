@@ -1,0 +1,148 @@
+//! Records addressed by small typed ids, and lists through them that allocate nothing.
+
+use std::cmp::Ordering;
+use std::marker::PhantomData;
+use std::num::NonZeroU32;
+use std::ops::{Index, IndexMut};
+
+use slab::Slab;
+
+pub(super) struct Id<T>(NonZeroU32, PhantomData<fn() -> T>);
+
+impl<T> Id<T> {
+    pub fn from_bits(bits: u32) -> Option<Self> {
+        NonZeroU32::new(bits).map(|bits| Self(bits, PhantomData))
+    }
+
+    pub fn bits(self) -> u32 {
+        self.0.get()
+    }
+
+    fn from_slot(slot: usize) -> Self {
+        // The top bit is left free, so that a status can say which arena its place is in.
+        let bits = i32::try_from(slot + 1).expect("fewer than two billion records");
+        Self::from_bits(bits as u32).expect("slots are numbered from one")
+    }
+
+    fn slot(self) -> usize {
+        self.bits() as usize - 1
+    }
+}
+
+impl<T> Clone for Id<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Id<T> {}
+
+impl<T> PartialEq for Id<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+impl<T> Eq for Id<T> {}
+
+impl<T> PartialOrd for Id<T> {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl<T> Ord for Id<T> {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.0.cmp(&other.0)
+    }
+}
+
+/// The two ends of a list of an arena's records.
+pub(super) struct List<T> {
+    pub first: Option<Id<T>>,
+    pub last: Option<Id<T>>,
+}
+
+impl<T> Default for List<T> {
+    fn default() -> Self {
+        let (first, last) = (None, None);
+        Self { first, last }
+    }
+}
+
+struct Node<T> {
+    record: T,
+    previous: Option<Id<T>>,
+    next: Option<Id<T>>,
+}
+
+/// Owns records, each of which is in exactly one [`List`].
+pub(super) struct Arena<T>(Slab<Node<T>>);
+
+impl<T> Default for Arena<T> {
+    fn default() -> Self {
+        Self(Slab::new())
+    }
+}
+
+impl<T> Arena<T> {
+    pub fn push(&mut self, list: &mut List<T>, record: T) -> Id<T> {
+        let id = Id::from_slot(self.0.insert(Node {
+            record,
+            previous: list.last,
+            next: None,
+        }));
+        match list.last.replace(id) {
+            Some(last) => self.0[last.slot()].next = Some(id),
+            None => list.first = Some(id),
+        }
+        id
+    }
+
+    pub fn remove(&mut self, list: &mut List<T>, id: Id<T>) -> T {
+        let node = self.0.remove(id.slot());
+        match node.previous {
+            Some(previous) => self.0[previous.slot()].next = node.next,
+            None => list.first = node.next,
+        }
+        match node.next {
+            Some(next) => self.0[next.slot()].previous = node.previous,
+            None => list.last = node.previous,
+        }
+        node.record
+    }
+
+    pub fn get(&self, id: Id<T>) -> Option<&T> {
+        self.0.get(id.slot()).map(|node| &node.record)
+    }
+
+    pub fn previous(&self, id: Id<T>) -> Option<Id<T>> {
+        self.0[id.slot()].previous
+    }
+
+    pub fn ids(&self, list: &List<T>) -> impl Iterator<Item = Id<T>> + use<'_, T> {
+        std::iter::successors(list.first, |id| self.0[id.slot()].next)
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.0.capacity()
+    }
+}
+
+impl<T> Index<Id<T>> for Arena<T> {
+    type Output = T;
+
+    fn index(&self, id: Id<T>) -> &T {
+        &self.0[id.slot()].record
+    }
+}
+
+impl<T> IndexMut<Id<T>> for Arena<T> {
+    fn index_mut(&mut self, id: Id<T>) -> &mut T {
+        &mut self.0[id.slot()].record
+    }
+}

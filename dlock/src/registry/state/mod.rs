@@ -1,0 +1,201 @@
+//! The registry's logic, as a state machine with no I/O, no clock and no threads.
+//!
+//! Callers join and leave ([`waiting`], [`holding`]), the driver takes batches ([`sending`]) and brings
+//! back replies ([`replies`]), and time passes ([`timers`]). After any change to a line,
+//! [`State::advance`] works out what that line should do next.
+
+mod arena;
+mod holding;
+mod news;
+mod records;
+mod replies;
+mod sending;
+mod timers;
+mod waiting;
+
+use std::collections::VecDeque;
+use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hashbrown::HashTable;
+use smallvec::SmallVec;
+
+use self::arena::{Arena, Id, List};
+pub(super) use self::records::Unlocker;
+use self::records::{Entry, Line, Waiter};
+pub(super) use self::sending::Receipt;
+use self::timers::Timers;
+pub(super) use self::waiting::Obstacle;
+use super::status::Status;
+use crate::Error;
+use crate::backend::{Key, Profile, StoreError, Terms};
+use crate::clock::Moment;
+use crate::observe::Notice;
+
+/// How long a call that will not wait for the key still waits out failures, such as a stale connection.
+const PATIENCE: Duration = Duration::from_secs(1);
+/// Tables larger than this are given back once they are empty.
+const KEPT_CAPACITY: usize = 4096;
+const INTERNED_TERMS: usize = 8;
+
+pub(super) struct State {
+    pub profile: Profile,
+    pub effects: Effects,
+    tables: Tables,
+    hasher: foldhash::fast::RandomState,
+    /// The terms used lately, so that a million holds share one copy.
+    recent_terms: VecDeque<Arc<Terms>>,
+    client: u64,
+    next_serial: u64,
+    batches_in_flight: usize,
+    /// How many entries have a release to send or to confirm.
+    releasing: usize,
+    outage: Option<Outage>,
+    closed: bool,
+}
+
+#[derive(Default)]
+struct Tables {
+    lines: Arena<Line>,
+    all_lines: List<Line>,
+    by_key: HashTable<Id<Line>>,
+    waiters: Arena<Waiter>,
+    entries: Arena<Entry>,
+    timers: Timers,
+    /// Lines with a renewal to send. They go first, so that a burst of new work loses no hold.
+    urgent: VecDeque<Id<Line>>,
+    /// Lines with anything to send. In both queues, an id whose line is not `Wire::Queued` is stale.
+    queued: VecDeque<Id<Line>>,
+}
+
+/// Whole batches are failing.
+struct Outage {
+    error: StoreError,
+    failures: u8,
+    retry_at: Moment,
+}
+
+/// What must happen once the registry's lock is free, because it runs other people's code.
+#[derive(Default)]
+pub(super) struct Effects {
+    changed: SmallVec<[Arc<Status>; 2]>,
+    notices: Vec<(Arc<Status>, Notice)>,
+    unlocked: Vec<(Unlocker, Result<(), Error>)>,
+}
+
+impl Effects {
+    pub fn run(self) {
+        // Callers come first: a slow log must not delay the news of a loss.
+        for status in self.changed {
+            status.notify();
+        }
+        for (unlocker, outcome) in self.unlocked {
+            let _ = unlocker.send(outcome);
+        }
+        for (status, notice) in self.notices {
+            status.probe.notice(&status.key, notice);
+        }
+    }
+}
+
+impl State {
+    pub fn new(client: u64, first_serial: u64) -> Self {
+        Self {
+            // Replaced once the backend, which needs the registry first, is built.
+            profile: Profile {
+                batch_size: 1,
+                batches_in_flight: 1,
+                entries_expire: true,
+            },
+            effects: Effects::default(),
+            tables: Tables::default(),
+            hasher: foldhash::fast::RandomState::default(),
+            recent_terms: VecDeque::new(),
+            client,
+            next_serial: first_serial,
+            batches_in_flight: 0,
+            releasing: 0,
+            outage: None,
+            closed: false,
+        }
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.closed
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.tables.lines.len() == 0
+    }
+
+    pub fn releasing(&self) -> usize {
+        self.releasing
+    }
+
+    /// Brings a line up to date after a change, and removes it if nothing is left.
+    fn advance(&mut self, line: Id<Line>, now: Moment) {
+        self.fill_vacancy(line, now);
+        self.serve_waiters(line, now);
+        self.queue_to_send(line);
+        let record = &self.tables.lines[line];
+        if record.waiters.first.is_none() && record.entries.first.is_none() {
+            self.remove_line(line);
+        }
+    }
+
+    fn find_line(&self, key: &str) -> Option<Id<Line>> {
+        let Tables { lines, by_key, .. } = &self.tables;
+        let found = by_key.find(self.hasher.hash_one(key), |&line| *lines[line].key == *key);
+        found.copied()
+    }
+
+    fn line_for(&mut self, key: &Key) -> Id<Line> {
+        let Tables {
+            lines,
+            all_lines,
+            by_key,
+            ..
+        } = &mut self.tables;
+        let slot = by_key.entry(
+            self.hasher.hash_one(&**key),
+            |&line| lines[line].key == *key,
+            |&line| self.hasher.hash_one(&*lines[line].key),
+        );
+        *slot
+            .or_insert_with(|| lines.push(all_lines, Line::new(key.clone())))
+            .get()
+    }
+
+    fn remove_line(&mut self, line: Id<Line>) {
+        let tables = &mut self.tables;
+        let record = tables.lines.remove(&mut tables.all_lines, line);
+        let hash = self.hasher.hash_one(&*record.key);
+        if let Ok(slot) = tables.by_key.find_entry(hash, |&other| other == line) {
+            slot.remove();
+        }
+        let largest = tables.waiters.capacity().max(tables.entries.capacity());
+        if tables.lines.len() == 0 && largest > KEPT_CAPACITY {
+            self.tables = Tables::default();
+        }
+    }
+
+    fn line_ids(&self) -> Vec<Id<Line>> {
+        self.tables.lines.ids(&self.tables.all_lines).collect()
+    }
+
+    fn entry_ids(&self, line: Id<Line>) -> SmallVec<[Id<Entry>; 4]> {
+        let list = &self.tables.lines[line].entries;
+        self.tables.entries.ids(list).collect()
+    }
+
+    fn intern(&mut self, terms: &Terms) -> Arc<Terms> {
+        if let Some(known) = self.recent_terms.iter().find(|known| ***known == *terms) {
+            return known.clone();
+        }
+        let terms = Arc::new(terms.clone());
+        self.recent_terms.truncate(INTERNED_TERMS - 1);
+        self.recent_terms.push_front(terms.clone());
+        terms
+    }
+}

@@ -1,0 +1,183 @@
+//! Gathering whatever is due into batches.
+
+use super::State;
+use super::arena::Id;
+use super::records::{Entry, Line, Phase, Wire};
+use crate::backend::{Acquire, Batch, Owner, Release, Renewal};
+use crate::clock::Moment;
+
+/// What the registry needs to make sense of a batch's replies.
+pub(in crate::registry) struct Receipt {
+    pub(super) sent: Moment,
+    pub(super) lines: Vec<Id<Line>>,
+    pub(super) releases: Vec<Id<Entry>>,
+    pub(super) renewals: Vec<Id<Entry>>,
+    pub(super) acquires: Vec<Id<Entry>>,
+}
+
+impl State {
+    /// When the driver next has something to do, unless a reply comes first.
+    pub fn next_work(&self) -> Moment {
+        self.tables.timers.next().min(self.next_send())
+    }
+
+    /// Takes all that is due, up to the backend's batch size. It never waits for more.
+    pub fn next_batch(&mut self, now: Moment) -> Option<(Batch, Receipt)> {
+        if self.next_send() > now {
+            return None;
+        }
+        let expected = self.tables.queued.len().min(self.profile.batch_size);
+        let mut batch = Batch {
+            releases: Vec::with_capacity(expected),
+            renewals: Vec::new(),
+            acquires: Vec::with_capacity(expected),
+        };
+        let mut receipt = Receipt {
+            sent: now,
+            lines: Vec::with_capacity(expected),
+            releases: Vec::with_capacity(expected),
+            renewals: Vec::new(),
+            acquires: Vec::with_capacity(expected),
+        };
+        while batch.len() < self.profile.batch_size {
+            let Some(line) = self.pop_queued() else { break };
+            let before = batch.len();
+            self.add_outbox(line, &mut batch, &mut receipt);
+            self.add_contenders(line, &mut batch, &mut receipt);
+            if batch.len() > before {
+                self.tables.lines[line].wire = Wire::InFlight;
+                receipt.lines.push(line);
+            } else {
+                self.tables.lines[line].wire = Wire::Idle;
+                self.advance(line, now);
+            }
+        }
+        self.batches_in_flight += usize::from(!batch.is_empty());
+        (!batch.is_empty()).then_some((batch, receipt))
+    }
+
+    /// Puts a granted or retired entry in its line's outbox.
+    pub(super) fn post(&mut self, entry: Id<Entry>) {
+        let record = &mut self.tables.entries[entry];
+        if !std::mem::replace(&mut record.due, true) {
+            self.tables.lines[record.line].outbox.push(entry);
+        }
+    }
+
+    pub(super) fn queue_to_send(&mut self, line: Id<Line>) {
+        let entries = &self.tables.entries;
+        let record = &mut self.tables.lines[line];
+        if record.wire != Wire::Idle {
+            return;
+        }
+        if !record.outbox.is_empty() || record.contenders.iter().any(|&entry| entries[entry].due) {
+            record.wire = Wire::Queued;
+            // A line that failed may be carrying a renewal.
+            match record.failures > 0 && record.holders > 0 {
+                true => self.tables.urgent.push_back(line),
+                false => self.tables.queued.push_back(line),
+            }
+        }
+    }
+
+    /// Puts a line ahead of those that only acquire and release.
+    pub(super) fn hurry(&mut self, line: Id<Line>) {
+        let record = &mut self.tables.lines[line];
+        if matches!(record.wire, Wire::Idle | Wire::Queued) {
+            record.wire = Wire::Queued;
+            self.tables.urgent.push_back(line);
+        }
+    }
+
+    pub(super) fn remove_entry(&mut self, entry: Id<Entry>) -> Entry {
+        self.releasing -= 1;
+        let line = &mut self.tables.lines[self.tables.entries[entry].line];
+        self.tables.entries.remove(&mut line.entries, entry)
+    }
+
+    fn next_send(&self) -> Moment {
+        let idle = self.tables.urgent.is_empty() && self.tables.queued.is_empty();
+        if idle || self.batches_in_flight >= self.profile.batches_in_flight {
+            return Moment::NEVER;
+        }
+        let outage = self.outage.as_ref();
+        outage.map_or(Moment::ZERO, |outage| outage.retry_at)
+    }
+
+    fn pop_queued(&mut self) -> Option<Id<Line>> {
+        let tables = &mut self.tables;
+        loop {
+            let line = tables.urgent.pop_front();
+            let line = line.or_else(|| tables.queued.pop_front())?;
+            let record = tables.lines.get(line);
+            if record.is_some_and(|record| record.wire == Wire::Queued) {
+                return Some(line);
+            }
+        }
+    }
+
+    fn add_outbox(&mut self, line: Id<Line>, batch: &mut Batch, receipt: &mut Receipt) {
+        let now = receipt.sent;
+        if let Some(vacant) = self.tables.lines[line].vacant {
+            self.retire(vacant, now);
+        }
+        while batch.len() < self.profile.batch_size {
+            let record = &mut self.tables.lines[line];
+            let Some(id) = record.outbox.pop() else {
+                return;
+            };
+            let entry = &mut self.tables.entries[id];
+            entry.due = false;
+            let owner = Owner::new(self.client, entry.serial);
+            match &mut entry.phase {
+                Phase::Granted(tenure) if tenure.renew_now => {
+                    tenure.renew_now = false;
+                    receipt.renewals.push(id);
+                    batch.renewals.push(Renewal {
+                        key: record.key.clone(),
+                        owner,
+                        terms: entry.terms.clone(),
+                        keep: tenure.keep_until - now,
+                    });
+                }
+                Phase::Retired(cleanup) if entry.in_store => {
+                    receipt.releases.push(id);
+                    batch.releases.push(Release {
+                        key: record.key.clone(),
+                        owner,
+                        terms: entry.terms.clone(),
+                        keep: cleanup.keep_until - now,
+                    });
+                }
+                Phase::Retired(_) => drop(self.remove_entry(id)),
+                // It was vacant, and has a new holder.
+                Phase::Granted(_) | Phase::Contending { .. } => {}
+            }
+        }
+    }
+
+    /// Follows [`add_outbox`](Self::add_outbox), so an acquire never overtakes a release of its key.
+    fn add_contenders(&mut self, line: Id<Line>, batch: &mut Batch, receipt: &mut Receipt) {
+        let record = &self.tables.lines[line];
+        let first = record.waiters.first;
+        let will_wait = first.is_some_and(|first| !self.tables.waiters[first].overdue);
+        for &id in &record.contenders {
+            let entry = &mut self.tables.entries[id];
+            if let Phase::Contending { in_queue } = &mut entry.phase
+                && entry.due
+                && batch.len() < self.profile.batch_size
+            {
+                *in_queue |= will_wait;
+                entry.due = false;
+                entry.in_store = true;
+                receipt.acquires.push(id);
+                batch.acquires.push(Acquire {
+                    key: record.key.clone(),
+                    owner: Owner::new(self.client, entry.serial),
+                    terms: entry.terms.clone(),
+                    wait: *in_queue,
+                });
+            }
+        }
+    }
+}

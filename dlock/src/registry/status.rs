@@ -1,0 +1,170 @@
+//! What a caller and the registry share about one claim, readable without the registry's lock.
+
+use std::hash::BuildHasher;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use once_cell::race::OnceBox;
+use tokio::sync::Notify;
+
+use crate::backend::Key;
+use crate::clock::Moment;
+use crate::observe::Probe;
+use crate::{Error, LossReason, Mode};
+
+/// When a hold ends unless it is extended, and why. The reason is the moment's lowest bit, so that one
+/// atomic word holds both.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Deadline(u64);
+
+impl Deadline {
+    pub const NEVER: Self = Self(u64::MAX);
+
+    pub fn expiry(at: Moment) -> Self {
+        Self(at.0.max(FIRST_DEADLINE) & !1)
+    }
+
+    pub fn max_hold(at: Moment) -> Self {
+        Self(Self::expiry(at).0 | 1)
+    }
+
+    pub fn at(self) -> Moment {
+        Moment(self.0)
+    }
+
+    fn reason(self) -> LossReason {
+        match self.0 & 1 {
+            0 => LossReason::Expired,
+            _ => LossReason::MaxHold,
+        }
+    }
+}
+
+/// Tells tasks apart, or threads outside any task. It only ever words advice, so it may collide.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Taker(pub u32);
+
+impl Taker {
+    pub fn current() -> Self {
+        let identity = tokio::task::try_id().ok_or_else(|| std::thread::current().id());
+        Self(foldhash::quality::FixedState::default().hash_one(identity) as u32)
+    }
+}
+
+// A status word is `WAITING`, `REFUSED`, `FIRST_LOSS` plus an index into `LOSSES`, or a `Deadline`.
+const WAITING: u64 = 0;
+const REFUSED: u64 = 1;
+const FIRST_LOSS: u64 = 2;
+const FIRST_DEADLINE: u64 = 8;
+const LOSSES: [LossReason; 5] = [
+    LossReason::Expired,
+    LossReason::Removed,
+    LossReason::MaxHold,
+    LossReason::Released,
+    LossReason::Closed,
+];
+
+/// One claim's progress: waiting, then refused or held, then lost. It never moves back.
+#[derive(Debug)]
+pub(crate) struct Status {
+    pub key: Key,
+    pub mode: Mode,
+    pub probe: Probe,
+    pub(super) taker: Taker,
+    /// Where the registry keeps this claim. It is used only under the registry's lock.
+    pub(super) place: AtomicU32,
+    word: AtomicU64,
+    fence: AtomicU64,
+    refusal: OnceBox<Error>,
+    changed: Notify,
+}
+
+impl Status {
+    pub(super) fn new(key: Key, mode: Mode, probe: Probe) -> Self {
+        Self {
+            key,
+            mode,
+            probe,
+            taker: Taker::current(),
+            place: AtomicU32::new(0),
+            word: AtomicU64::new(WAITING),
+            fence: AtomicU64::new(0),
+            refusal: OnceBox::new(),
+            changed: Notify::new(),
+        }
+    }
+
+    pub fn fence(&self) -> u64 {
+        self.fence.load(Relaxed)
+    }
+
+    /// Why a granted hold is lost, if it is.
+    ///
+    /// Whoever first sees the deadline pass records the loss, so a late renewal cannot undo what a caller
+    /// has already been told.
+    pub fn loss(&self, now: Moment) -> Option<LossReason> {
+        let lapse = |word| {
+            let deadline = Deadline(word);
+            (word >= FIRST_DEADLINE && deadline.at() <= now).then(|| loss_word(deadline.reason()))
+        };
+        match self.word.fetch_update(AcqRel, Acquire, lapse) {
+            Ok(lapsed) => Some(Deadline(lapsed).reason()),
+            Err(word @ FIRST_LOSS..FIRST_DEADLINE) => Some(LOSSES[(word - FIRST_LOSS) as usize]),
+            Err(_) => None,
+        }
+    }
+
+    /// Resolves once `check` finds something. It is run again after each [`notify`](Self::notify).
+    pub async fn until<T>(&self, check: impl Fn() -> Option<T>) -> T {
+        loop {
+            let changed = self.changed.notified();
+            if let Some(found) = check() {
+                return found;
+            }
+            changed.await;
+        }
+    }
+
+    pub fn notify(&self) {
+        self.changed.notify_waiters();
+    }
+
+    /// The registry's answer, once the claim has stopped waiting.
+    pub(super) fn answer(&self) -> Option<Result<(), &Error>> {
+        let answered = self.word.load(Acquire) != WAITING;
+        answered.then(|| self.refusal.get().map_or(Ok(()), Err))
+    }
+
+    pub(super) fn grant(&self, fence: u64, deadline: Deadline) {
+        self.fence.store(fence, Relaxed);
+        self.word.store(deadline.0, Release);
+    }
+
+    pub(super) fn refuse(&self, error: Error) {
+        self.refusal.get_or_init(|| Box::new(error));
+        self.word.store(REFUSED, Release);
+    }
+
+    /// Moves the deadline of a hold that is still valid, or says why it is not.
+    pub(super) fn move_deadline(&self, deadline: Deadline, now: Moment) -> Result<(), LossReason> {
+        self.replace_deadline(deadline.0, now)
+    }
+
+    /// Ends a hold that is still valid, or says why it had already ended.
+    pub(super) fn end(&self, reason: LossReason, now: Moment) -> Result<(), LossReason> {
+        self.replace_deadline(loss_word(reason), now)
+    }
+
+    fn replace_deadline(&self, word: u64, now: Moment) -> Result<(), LossReason> {
+        let if_valid = |old| (old >= FIRST_DEADLINE && Moment(old) > now).then_some(word);
+        match self.word.fetch_update(AcqRel, Acquire, if_valid) {
+            Ok(_) => Ok(()),
+            Err(_) => Err(self.loss(now).unwrap_or(LossReason::Released)),
+        }
+    }
+}
+
+fn loss_word(reason: LossReason) -> u64 {
+    let index = LOSSES.iter().position(|known| *known == reason);
+    FIRST_LOSS + index.expect("every reason is listed") as u64
+}
