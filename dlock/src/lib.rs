@@ -5,6 +5,8 @@
 pub mod backend;
 mod client;
 mod clock;
+#[cfg(feature = "conformance")]
+pub mod conformance;
 mod error;
 mod info;
 mod limits;

@@ -1,23 +1,13 @@
-//! Hands a running deployment to the conformance suite.
+//! Hands a running deployment to the conformance suite, with this harness's proxies and worker.
 
-use std::sync::Arc;
+use std::path::PathBuf;
+use std::process::Command;
 use std::time::Duration;
 
-/// Something that a store may refuse with `Error::Unsupported`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Feature {
-    /// The read side of a read-write lock.
-    Readers,
-    /// Semaphores.
-    Semaphore,
-    /// Elections.
-    Election,
-    /// `min_hold`.
-    MinHold,
-}
+pub use dlock::conformance::Feature;
+use dlock::conformance::{Fault, Link, Store, Suite};
 
-type ProxiedUrl = Arc<dyn Fn(&[u16]) -> String + Send + Sync>;
-type Leftovers = Arc<dyn Fn() -> Vec<String> + Send + Sync>;
+use crate::proxy::{Direction, Proxy};
 
 /// A running store that nothing else uses, and what the suite must know about it.
 ///
@@ -31,76 +21,103 @@ type Leftovers = Arc<dyn Fn() -> Vec<String> + Send + Sync>;
 ///     .leftovers(move || nodes_under_the_prefix(port))
 ///     .run();
 /// ```
+#[derive(Debug)]
 #[must_use = "call `run`"]
-pub struct Deployment {
-    url: String,
-    proxied: Option<(Vec<u16>, ProxiedUrl)>,
-    unsupported: Vec<Feature>,
-    exemptions: Vec<(&'static str, &'static str)>,
-    min_lease: Duration,
-    leftovers: Option<Leftovers>,
-}
+pub struct Deployment(Suite);
 
 impl Deployment {
     /// The store at `url`, which other processes can reach too unless it is `memory://`.
     pub fn new(url: impl Into<String>) -> Self {
-        Self {
-            url: url.into(),
-            proxied: None,
-            unsupported: Vec::new(),
-            exemptions: Vec::new(),
-            min_lease: Duration::ZERO,
-            leftovers: None,
+        let url = url.into();
+        let suite = Suite::new(Store::url(&url));
+        if url.starts_with("memory:") {
+            return Self(suite);
         }
+        Self(suite.worker(move || {
+            let mut command = Command::new(worker_program());
+            command.env("DLOCK_URL", &url);
+            command
+        }))
     }
 
     /// Enables the cases with link faults. Each starts its own proxies to `ports`, and gives their ports,
     /// in the same order, to `url`. All of that URL's traffic must pass through them.
     pub fn proxied(
-        mut self,
+        self,
         ports: impl IntoIterator<Item = u16>,
         url: impl Fn(&[u16]) -> String + Send + Sync + 'static,
     ) -> Self {
-        self.proxied = Some((ports.into_iter().collect(), Arc::new(url)));
-        self
+        let targets: Vec<_> = ports.into_iter().collect();
+        Self(self.0.link(move || {
+            let proxies: Vec<_> = targets.iter().copied().map(Proxy::start).collect();
+            let ports: Vec<_> = proxies.iter().map(Proxy::port).collect();
+            (Store::url(url(&ports)), Proxies(proxies))
+        }))
     }
 
-    /// What the store refuses. The suite checks that it does.
-    pub fn unsupported(mut self, features: impl IntoIterator<Item = Feature>) -> Self {
-        self.unsupported.extend(features);
-        self
+    /// See [`Suite::unsupported`].
+    pub fn unsupported(self, features: impl IntoIterator<Item = Feature>) -> Self {
+        Self(self.0.unsupported(features))
     }
 
-    /// Reports one case as not applicable, for a reason that the backend's page documents.
-    pub fn exempt(mut self, case: &'static str, reason: &'static str) -> Self {
-        self.exemptions.push((case, reason));
-        self
+    /// See [`Suite::exempt`].
+    pub fn exempt(self, case: &str, reason: &str) -> Self {
+        Self(self.0.exempt(case, reason))
     }
 
-    /// The lease to which the store rounds up shorter ones.
-    pub fn min_lease(mut self, lease: Duration) -> Self {
-        self.min_lease = lease;
-        self
+    /// See [`Suite::min_lease`].
+    pub fn min_lease(self, lease: Duration) -> Self {
+        Self(self.0.min_lease(lease))
     }
 
-    /// Names what is in the store, apart from a fixed set of counters and the like. After the last case
-    /// it is polled until it is empty. It may block, as with [`block_on`](crate::block_on).
-    pub fn leftovers(mut self, list: impl Fn() -> Vec<String> + Send + Sync + 'static) -> Self {
-        self.leftovers = Some(Arc::new(list));
-        self
+    /// See [`Suite::many_keys`].
+    pub fn many_keys(self, count: usize) -> Self {
+        Self(self.0.many_keys(count))
+    }
+
+    /// See [`Suite::leftovers`]. It may block, as with [`block_on`](crate::block_on).
+    pub fn leftovers(self, list: impl Fn() -> Vec<String> + Send + Sync + 'static) -> Self {
+        Self(self.0.leftovers(list))
     }
 
     /// Runs every case, from a plain `#[test]`, and panics with the names of those that fail.
+    #[track_caller]
     pub fn run(self) {
-        let Self {
-            url,
-            proxied,
-            unsupported,
-            exemptions,
-            min_lease,
-            leftovers,
-        } = self;
-        drop((url, proxied, unsupported, exemptions, min_lease, leftovers));
-        unimplemented!("the conformance suite has no cases yet");
+        self.0.run().assert_passed();
+    }
+}
+
+/// Cargo says where the program is, unless the test binary was started by hand from its `deps` folder.
+fn worker_program() -> PathBuf {
+    std::env::var_os("CARGO_BIN_EXE_conformance-worker").map_or_else(
+        || {
+            let test = std::env::current_exe().expect("find the test binary");
+            test.with_file_name("../conformance-worker")
+        },
+        PathBuf::from,
+    )
+}
+
+struct Proxies(Vec<Proxy>);
+
+impl Link for Proxies {
+    fn inflict(&self, fault: Fault) {
+        for proxy in &self.0 {
+            match fault {
+                Fault::Delay(delay) => proxy.delay(Direction::Both, delay),
+                Fault::Silence => proxy.silence(Direction::Both),
+                Fault::SilenceReplies => proxy.silence(Direction::Replies),
+                Fault::Strand => proxy.strand(),
+                Fault::Cut => proxy.cut(),
+                Fault::Refuse => proxy.refuse(),
+            }
+        }
+    }
+
+    fn heal(&self) {
+        for proxy in &self.0 {
+            proxy.delay(Direction::Both, Duration::ZERO);
+            proxy.heal();
+        }
     }
 }
