@@ -5,6 +5,7 @@
 pub mod certs;
 pub mod conformance;
 pub mod interop;
+pub mod load;
 pub mod process;
 pub mod proxy;
 pub mod servers;
