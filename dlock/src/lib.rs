@@ -13,6 +13,8 @@ mod limits;
 mod lock;
 mod observe;
 mod registry;
+#[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
+pub mod sql;
 
 pub use client::{Client, ClientBuilder, Listing, init, init_with};
 pub use error::{Error, LossReason};
