@@ -10,6 +10,8 @@ mod exit;
 mod shared;
 mod state;
 mod status;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Deref;
 use std::sync::{Arc, Weak};

@@ -1,0 +1,95 @@
+//! What only a paused clock and a count of batches can show.
+
+use futures_util::future::join_all;
+use tokio::time::Instant;
+
+use super::{Fault, fleet, millis, pass};
+use crate::{Error, LossReason};
+
+#[tokio::test(start_paused = true)]
+async fn a_release_travels_with_the_next_acquire() {
+    let [peer] = fleet();
+    for key in 0..10 {
+        drop(peer.client.mutex(key.to_string()).lock().await.unwrap());
+    }
+    pass(1).await;
+    assert_eq!(peer.wire.batches(), 11);
+}
+
+#[tokio::test(start_paused = true)]
+async fn local_waiters_are_handed_the_key_in_order_without_the_store() {
+    let [peer] = fleet();
+    let mutex = peer.client.mutex("hot");
+    let turns = (0..100).map(|_| async { mutex.lock().await.unwrap().fence() });
+    let fences = join_all(turns.map(Box::pin)).await;
+    pass(1).await;
+    assert!(fences.is_sorted_by(|a, b| a < b), "{fences:?}");
+    assert_eq!(peer.wire.batches(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn many_waiters_cost_the_store_no_more_than_one() {
+    let [holder, peer] = fleet();
+    let _guard = holder.client.mutex("hot").lock().await.unwrap();
+    let waiters: Vec<_> = (0..1000)
+        .map(|_| tokio::spawn(peer.client.mutex("hot").lock()))
+        .collect();
+    pass(9_500).await;
+    assert_eq!(peer.wire.batches(), 10);
+    assert!(!waiters.iter().any(|waiter| waiter.is_finished()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_idle_client_sends_nothing() {
+    let [peer] = fleet();
+    let guard = peer.client.mutex("key").lock().await.unwrap();
+    guard.unlock().await.unwrap();
+    pass(600_000).await;
+    assert_eq!(peer.wire.batches(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_reply_does_not_lengthen_a_hold() {
+    let [holder, rival] = fleet();
+    holder.wire.set(Fault::Slow(200));
+    let asked = Instant::now();
+    let mutex = holder.client.mutex("key").lease(millis(1500));
+    let guard = mutex.lock().await.unwrap();
+    holder.wire.set(Fault::Silent);
+    let next = tokio::spawn(rival.client.mutex("key").lock());
+
+    assert_eq!(guard.lost().await, LossReason::Expired);
+    assert!(asked.elapsed() < millis(1500));
+    assert!(!next.is_finished());
+    assert!(next.await.unwrap().unwrap().fence() > guard.fence());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_costs_a_few_requests_however_many_keys_wait() {
+    let [peer] = fleet();
+    peer.wire.set(Fault::Refused);
+    let calls = (0..500).map(|key| peer.client.mutex(key.to_string()).wait(millis(5000)).lock());
+    for outcome in join_all(calls).await {
+        assert!(
+            matches!(outcome, Err(Error::Unavailable { .. })),
+            "{outcome:?}"
+        );
+    }
+    assert!(peer.wire.batches() < 100, "{}", peer.wire.batches());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_backend_that_panics_fails_its_batch_and_nothing_else() {
+    let [peer] = fleet();
+    let held = peer.client.mutex("held").lock().await.unwrap();
+    peer.wire.set(Fault::Panics);
+    let outcome = peer.client.mutex("key").try_lock().await;
+    assert!(
+        matches!(outcome, Err(Error::Unavailable { .. })),
+        "{outcome:?}"
+    );
+
+    peer.wire.set(Fault::None);
+    pass(60_000).await;
+    assert!(held.is_held());
+}
