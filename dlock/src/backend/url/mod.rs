@@ -3,6 +3,9 @@
 // Which accessors are used depends on the backends that are built.
 #![allow(dead_code)]
 
+#[cfg(test)]
+mod tests;
+
 use std::fmt::{self, Display};
 use std::str::FromStr;
 use std::time::Duration;
@@ -47,9 +50,11 @@ impl StoreUrl {
             Some(slash) => location.split_at(slash),
             None => (location, ""),
         };
-        let cut_in_password = authority.contains(':') && !authority.contains('@');
-        if cut_in_password && (path.contains('@') || has_stray_at_sign(query)) {
-            return Err(invalid(format!("has an @ after its host; {ESCAPE_HINT}")));
+        // Otherwise the start of a password that holds a / or a ? would be taken for the host.
+        if !authority.is_empty() && rest[authority.len()..].contains('@') {
+            return Err(invalid(format!(
+                "has an @ after its host; write that as %40, and {ESCAPE_HINT}"
+            )));
         }
         let (credentials, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
         let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
@@ -160,14 +165,6 @@ fn split_scheme(text: &str) -> Result<(String, &str), StoreError> {
             Some((scheme, rest))
         })
         .ok_or_else(|| invalid("must start with a scheme, as in redis://127.0.0.1:6379"))
-}
-
-fn has_stray_at_sign(query: &str) -> bool {
-    pieces(query, '&').any(|pair| {
-        pair.split('=')
-            .next()
-            .is_some_and(|name| name.contains('@'))
-    })
 }
 
 fn parse_query(query: &str) -> Result<Vec<(String, String)>, StoreError> {
