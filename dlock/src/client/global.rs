@@ -38,7 +38,14 @@ pub fn init_with(client: Client) -> Result<(), Error> {
 
 pub(crate) fn global() -> Result<&'static Client, Error> {
     GLOBAL.get_or_try_init(|| match std::env::var(URL_VARIABLE) {
-        Ok(url) => Client::builder(url).connect_lazy(),
+        Ok(url) => Client::builder(url)
+            .connect_lazy()
+            .map_err(|error| match error {
+                Error::Config { message, .. } => {
+                    Error::config(None, format!("in DLOCK_URL, {message}"))
+                }
+                other => other,
+            }),
         Err(std::env::VarError::NotPresent) => Err(Error::config(
             None,
             "no store is configured: call `dlock::init(url)` or set DLOCK_URL",
