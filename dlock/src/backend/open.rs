@@ -14,8 +14,17 @@ pub(crate) fn open(url: StoreUrl, context: Context) -> Result<Arc<dyn Backend>, 
             Err(feature_off(&url, "redis"))
         }
 
+        #[cfg(feature = "postgres")]
+        "postgres" | "postgresql" => super::sql::open(url, context, super::sql::Target::postgres),
+        #[cfg(not(feature = "postgres"))]
         "postgres" | "postgresql" => Err(feature_off(&url, "postgres")),
+        #[cfg(feature = "mysql")]
+        "mysql" | "mariadb" => super::sql::open(url, context, super::sql::Target::mysql),
+        #[cfg(not(feature = "mysql"))]
         "mysql" | "mariadb" => Err(feature_off(&url, "mysql")),
+        #[cfg(feature = "sqlite")]
+        "sqlite" => super::sql::open(url, context, super::sql::Target::sqlite),
+        #[cfg(not(feature = "sqlite"))]
         "sqlite" => Err(feature_off(&url, "sqlite")),
 
         "etcd" | "etcds" => Err(feature_off(&url, "etcd")),

@@ -1,4 +1,167 @@
 //! Locks in a table of PostgreSQL, MySQL or SQLite.
+//!
+//! Each key in use has a row, and the row has a journal. A batch is one transaction, sent as one
+//! message: it appends the batch's requests to their keys' journals, with the database's time, and
+//! reads the journals back. Replaying a journal tells what came of each request.
+//!
+//! This is correct because the row's lock puts all records in one order, and every client replays them
+//! by the same rules. An append cannot lose a race, so a busy process cannot starve another's renewal.
+//! No row stays locked while the database waits for a client, so a frozen one holds up nobody.
+//!
+//! A fence is above all in the journal before it. A row is deleted only along with raising a floor to
+//! its fence, and a grant counts only if it is above the floor as read after its row was locked.
 
-#[allow(dead_code)]
+mod check;
+mod dialect;
+mod driver;
+mod execute;
 pub(crate) mod identifier;
+mod inspect;
+mod journal;
+#[cfg(feature = "postgres")]
+mod listen;
+mod news;
+mod pace;
+mod sweep;
+mod table;
+
+use std::sync::atomic::{AtomicBool, AtomicI64};
+use std::sync::{Arc, Once};
+use std::time::Duration;
+
+pub(crate) use self::driver::Target;
+use self::driver::{Access, Driver};
+use self::execute::Sightings;
+use self::journal::Micros;
+use self::sweep::Sweeper;
+use self::table::Table;
+use super::{
+    Backend, Batch, Context, Page, Profile, REQUEST_TIMEOUT, Replies, StoreError, StoreUrl,
+    async_trait,
+};
+use crate::info::{Finding, LockInfo};
+
+/// Builds the backend for the database that `target` reads from the URL.
+pub(crate) fn open(
+    mut url: StoreUrl,
+    context: Context,
+    target: fn(&mut StoreUrl) -> Result<Target, StoreError>,
+) -> Result<Arc<dyn Backend>, StoreError> {
+    let name = url.take("table").unwrap_or_else(|| "dlock_locks".into());
+    let prefix = url.take("prefix").unwrap_or_else(|| "lock:".into());
+    let target = target(&mut url)?;
+    url.finish()?;
+    let table = Table::new(target.dialect(), &name, prefix)?;
+    let driver = Arc::new(Driver::new(table, target));
+    let store = Store {
+        context,
+        sweeper: Sweeper::new(driver.clone()),
+        driver,
+        sightings: Sightings::default(),
+        floor: AtomicI64::new(0),
+        listening: AtomicBool::new(false),
+    };
+    Ok(Arc::new(SqlBackend {
+        store: Arc::new(store),
+        started: Once::new(),
+    }))
+}
+
+struct SqlBackend {
+    store: Arc<Store>,
+    started: Once,
+}
+
+/// What the backend shares with its tasks.
+struct Store {
+    context: Context,
+    driver: Arc<Driver>,
+    sweeper: Sweeper,
+    sightings: Sightings,
+    /// The floor as last read.
+    floor: AtomicI64,
+    /// Whether other clients can wake this one.
+    listening: AtomicBool,
+}
+
+impl Store {
+    #[cfg(feature = "postgres")]
+    fn postgres(&self) -> Option<&sqlx::postgres::PgConnectOptions> {
+        match &self.driver.target {
+            Target::Postgres(options) => Some(options),
+            #[allow(unreachable_patterns, reason = "the others depend on features")]
+            _ => None,
+        }
+    }
+}
+
+impl SqlBackend {
+    fn start_tasks(&self) {
+        let store = self.store.clone();
+        #[cfg(feature = "postgres")]
+        if let Some(options) = store.postgres() {
+            tokio::spawn(listen::run(store.clone(), options.clone()));
+        }
+        tokio::spawn(async move { store.sweeper.run().await });
+    }
+}
+
+#[async_trait]
+impl Backend for SqlBackend {
+    fn profile(&self) -> Profile {
+        // With one batch at a time, all that queues up during a commit shares the next one.
+        Profile {
+            batch_size: 256,
+            batches_in_flight: 1,
+            entries_expire: true,
+        }
+    }
+
+    async fn execute(&self, batch: &Batch) -> Result<Replies, StoreError> {
+        let replies = execute::execute(&self.store, batch).await?;
+        self.started.call_once(|| self.start_tasks());
+        Ok(replies)
+    }
+
+    async fn inspect(&self, key: &str) -> Result<LockInfo, StoreError> {
+        inspect::inspect(&self.store, key).await
+    }
+
+    async fn list(&self, prefix: &str, cursor: Option<&str>) -> Result<Page, StoreError> {
+        inspect::list(&self.store, prefix, cursor).await
+    }
+
+    async fn force_unlock(&self, key: &str) -> Result<bool, StoreError> {
+        inspect::force_unlock(&self.store, key).await
+    }
+
+    async fn ping(&self) -> Result<(), StoreError> {
+        let driver = &self.store.driver;
+        let script = driver.table.rehearse();
+        driver.run_aside(Access::Rehearse, &script).await.map(drop)
+    }
+
+    async fn check(&self) -> Result<Vec<Finding>, StoreError> {
+        self.ping().await?;
+        check::check(&self.store).await
+    }
+
+    async fn close(&self) {
+        let store = &self.store;
+        let tidy = async {
+            let _ = store.sweeper.catch_up().await;
+            store.driver.close().await;
+        };
+        let _ = tokio::time::timeout(REQUEST_TIMEOUT, tidy).await;
+    }
+}
+
+/// Rounds up, so that no lease is stored shorter than it was asked for.
+fn micros(duration: Duration) -> Micros {
+    Micros::try_from(duration.as_nanos().div_ceil(1000)).unwrap_or(Micros::MAX)
+}
+
+/// A negative length counts as zero.
+fn duration(micros: Micros) -> Duration {
+    Duration::from_micros(micros.try_into().unwrap_or(0))
+}

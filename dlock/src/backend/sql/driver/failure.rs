@@ -1,0 +1,105 @@
+//! Sorts the databases' errors by what to do about them.
+
+use std::io::ErrorKind;
+
+use sqlx::error::DatabaseError;
+
+use crate::backend::sql::dialect::Dialect;
+use crate::backend::{StoreError, StoreErrorKind};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// A deadlock or a busy row. Nothing was committed.
+    Contention,
+    MissingTable,
+    /// A setting, a password or a permission.
+    Config,
+    Outage,
+}
+
+#[derive(Debug)]
+pub struct Failure {
+    pub cause: Cause,
+    pub error: StoreError,
+}
+
+impl Failure {
+    pub fn new(dialect: Dialect, error: sqlx::Error) -> Self {
+        let cause = match &error {
+            sqlx::Error::Database(error) => match dialect {
+                Dialect::Postgres => postgres_cause(&**error),
+                Dialect::MySql => mysql_cause(&**error),
+                Dialect::Sqlite => sqlite_cause(&**error),
+            },
+            sqlx::Error::Configuration(_) | sqlx::Error::Tls(_) => Cause::Config,
+            // How a certificate that either side refuses is reported.
+            sqlx::Error::Io(error) if error.kind() == ErrorKind::InvalidData => Cause::Config,
+            _ => Cause::Outage,
+        };
+        let kind = match cause {
+            Cause::Config | Cause::MissingTable => StoreErrorKind::Config,
+            Cause::Contention | Cause::Outage => StoreErrorKind::Unavailable,
+        };
+        let message = match &error {
+            sqlx::Error::Database(error) => format!("the database said: {}", error.message()),
+            error => error.to_string(),
+        };
+        let error = StoreError::with_source(kind, message, error);
+        Self { cause, error }
+    }
+
+    pub fn timed_out() -> Self {
+        Self {
+            cause: Cause::Outage,
+            error: StoreError::timed_out(),
+        }
+    }
+}
+
+fn postgres_cause(error: &dyn DatabaseError) -> Cause {
+    // PgBouncer has one code for everything.
+    let refused = ["authentication failed", "no such database", "no such user"];
+    match &*error.code().unwrap_or_default() {
+        "42P01" => Cause::MissingTable,
+        // The last three come of two clients making the table at once.
+        "40001" | "40P01" | "55P03" | "23505" | "42P07" | "42710" => Cause::Contention,
+        "08P01" if refused.iter().any(|text| error.message().contains(text)) => Cause::Config,
+        state => standard_cause(state),
+    }
+}
+
+fn mysql_cause(error: &dyn DatabaseError) -> Cause {
+    #[cfg(feature = "mysql")]
+    if let Some(error) = error.try_downcast_ref::<sqlx::mysql::MySqlDatabaseError>() {
+        match error.number() {
+            1146 => return Cause::MissingTable,
+            1020 | 1205 | 1213 | 1412 => return Cause::Contention,
+            // Too many connections.
+            1203 | 1226 => return Cause::Outage,
+            // The host, the table's columns, the binary log's format, or the lack of TLS is refused.
+            1130 | 1364 | 1665 | 3159 => return Cause::Config,
+            _ => {}
+        }
+    }
+    standard_cause(&error.code().unwrap_or_default())
+}
+
+/// By the class of a SQLSTATE: data, constraints, authorization, database, schema, and access.
+fn standard_cause(state: &str) -> Cause {
+    match state.get(..2) {
+        Some("22" | "23" | "28" | "3D" | "3F" | "42") => Cause::Config,
+        _ => Cause::Outage,
+    }
+}
+
+fn sqlite_cause(error: &dyn DatabaseError) -> Cause {
+    let extended: u32 = error.code().and_then(|code| code.parse().ok()).unwrap_or(0);
+    match extended & 0xFF {
+        1 if error.message().starts_with("no such table") => Cause::MissingTable,
+        // BUSY, LOCKED, PROTOCOL
+        5 | 6 | 15 => Cause::Contention,
+        // ERROR, PERM, READONLY, CANTOPEN, CONSTRAINT, MISMATCH, NOTADB
+        1 | 3 | 8 | 14 | 19 | 20 | 26 => Cause::Config,
+        _ => Cause::Outage,
+    }
+}

@@ -1,0 +1,366 @@
+//! Applies a batch: one transaction appends to the journal of each key, and reads them all back.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::atomic::Ordering;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::driver::Access;
+use super::journal::{Claimant, Journal, Op, Outcome, SPARE_FENCES, Stamp, State, after_time};
+use super::table::{Append, FLOOR, Row};
+use super::{Store, duration, micros, news, pace};
+use crate::backend::{Acquired, Batch, Grant, Key, Released, Renewed, Replies, StoreError};
+use crate::info::Mode;
+
+/// A second request follows a poll that finds its turn has come, and a grant that a sweep overtook.
+const MAX_REQUESTS: usize = 4;
+
+/// The rows in which this client has an entry, as last read. They only save work.
+#[derive(Default)]
+pub struct Sightings(Mutex<HashMap<Key, Sighting>>);
+
+pub struct Sighting {
+    stamp: Stamp,
+    /// `None` if it could not be read.
+    journal: Option<Journal>,
+    useless_after: Instant,
+}
+
+impl Sightings {
+    fn lock(&self) -> MutexGuard<'_, HashMap<Key, Sighting>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn remember(&self, key: Key, sighting: Sighting) {
+        let mut sightings = self.lock();
+        // An entry that is left to expire is never asked about again.
+        if sightings.len() == sightings.capacity() {
+            let now = Instant::now();
+            sightings.retain(|_, sighting| sighting.useless_after > now);
+            let room = sightings.len();
+            sightings.reserve(room);
+        }
+        sightings.insert(key, sighting);
+    }
+}
+
+/// A batch's operations on one key.
+struct Job {
+    key: Key,
+    ops: Vec<Op>,
+    /// Where each operation came from, and where its reply goes.
+    slots: Vec<Slot>,
+    seen: Option<Sighting>,
+    /// Whether the row is only read, to see if there is any point in writing.
+    polling: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Slot {
+    Release(usize),
+    Renewal(usize),
+    Acquire(usize),
+}
+
+/// By the names of their rows, which is the order in which rows are locked.
+type Jobs = BTreeMap<Vec<u8>, Job>;
+
+struct Execution<'a> {
+    store: &'a Store,
+    batch: &'a Batch,
+    replies: Replies,
+    listening: bool,
+    /// Statements that no reply depends on.
+    chores: String,
+}
+
+pub async fn execute(store: &Store, batch: &Batch) -> Result<Replies, StoreError> {
+    let unanswered = StoreError::unavailable("the lock table changed too fast to be read");
+    let mut execution = Execution {
+        store,
+        batch,
+        replies: Replies {
+            releases: vec![Err(unanswered.clone()); batch.releases.len()],
+            renewals: vec![Err(unanswered.clone()); batch.renewals.len()],
+            acquires: vec![Err(unanswered); batch.acquires.len()],
+        },
+        listening: store.listening.load(Ordering::Relaxed),
+        chores: String::new(),
+    };
+    let mut jobs = execution.plan();
+    for request in 0..MAX_REQUESTS {
+        if jobs.is_empty() {
+            break;
+        }
+        match execution.request(&mut jobs).await {
+            Ok(()) => {}
+            Err(error) if request == 0 => return Err(error),
+            Err(error) => {
+                for slot in jobs.values().flat_map(|job| &job.slots) {
+                    if let Slot::Acquire(index) = *slot {
+                        execution.replies.acquires[index] = Err(error.clone());
+                    }
+                }
+                return Ok(execution.replies);
+            }
+        }
+    }
+    if !execution.chores.is_empty()
+        && let Err(error) = store.driver.run(Access::Write, &execution.chores).await
+    {
+        tracing::debug!(%error, "could not wake waiters or compact a journal");
+    }
+    Ok(execution.replies)
+}
+
+impl Execution<'_> {
+    fn plan(&self) -> Jobs {
+        let (store, batch) = (self.store, self.batch);
+        let mut jobs = Jobs::new();
+        let mut add = |key: &Key, slot, op| {
+            let name = store.driver.table.name_of(key);
+            let job = jobs.entry(name).or_insert_with(|| Job {
+                key: key.clone(),
+                ops: Vec::new(),
+                slots: Vec::new(),
+                seen: store.sightings.lock().remove(key),
+                polling: false,
+            });
+            job.ops.push(op);
+            job.slots.push(slot);
+        };
+        for (index, release) in batch.releases.iter().enumerate() {
+            let (owner, keep) = (release.owner, micros(release.keep));
+            add(&release.key, Slot::Release(index), Op::Free { owner, keep });
+        }
+        for (index, renewal) in batch.renewals.iter().enumerate() {
+            let (owner, terms) = (renewal.owner, &renewal.terms);
+            let span = terms.renew.then(|| micros(terms.lease.max(renewal.keep)));
+            let span = span.unwrap_or(0);
+            add(
+                &renewal.key,
+                Slot::Renewal(index),
+                Op::Renew { owner, span },
+            );
+        }
+        for (index, acquire) in batch.acquires.iter().enumerate() {
+            let terms = &acquire.terms;
+            let op = Op::Take {
+                by: Claimant {
+                    owner: acquire.owner,
+                    mode: terms.mode,
+                    process: store.context.process().clone(),
+                    value: terms.value.as_deref().map(Into::into),
+                },
+                span: micros(terms.lease.max(terms.min_hold)),
+                wait: acquire.wait,
+            };
+            add(&acquire.key, Slot::Acquire(index), op);
+        }
+
+        for job in jobs.values_mut() {
+            job.polling = match job.seen.as_ref().map(|seen| &seen.journal) {
+                // A client that listens asks again only when it has reason to write.
+                Some(Some(journal)) => {
+                    !self.listening && pace::can_sit_still(&journal.state, &job.ops)
+                }
+                Some(None) => job.ops.iter().all(|op| matches!(op, Op::Take { .. })),
+                None => false,
+            };
+        }
+        jobs
+    }
+
+    /// Makes one request, and leaves the jobs that need another. Those hold only acquires.
+    async fn request(&mut self, jobs: &mut Jobs) -> Result<(), StoreError> {
+        let (store, table) = (self.store, &self.store.driver.table);
+        let stamp = Stamp::random(store.context.client());
+        let floor = store.floor.load(Ordering::Relaxed);
+        let (mut appends, mut compactions) = (Vec::new(), String::new());
+        for (name, job) in jobs.iter().filter(|(_, job)| !job.polling) {
+            let seen = job.seen.as_ref();
+            let seen = seen.and_then(|seen| Some((seen.stamp, seen.journal.as_ref()?)));
+            appends.push(append(name, &job.ops, seen, stamp, floor));
+            if let Some(compaction) = seen.and_then(|(_, journal)| journal.cheap_compaction()) {
+                compactions += &table.compact(name, &compaction);
+            }
+        }
+        let (access, mut script) = match appends.len() {
+            0 => (Access::Read, String::new()),
+            _ => (
+                Access::Write,
+                table.append(&appends, stamp, floor) + &compactions,
+            ),
+        };
+        script += &table.select(jobs.keys().map(Vec::as_slice));
+
+        let mut rows = HashMap::with_capacity(jobs.len() + 1);
+        for cells in store.driver.run(access, &script).await? {
+            let mut row = Row::parse(cells)?;
+            rows.insert(std::mem::take(&mut row.name), row);
+        }
+        store.sweeper.saw(rows.get(FLOOR));
+        let floor = rows.get(FLOOR).map_or(0, |row| row.fence.max(0));
+        store.floor.store(floor, Ordering::Relaxed);
+
+        jobs.retain(|name, job| {
+            match rows.get(name) {
+                Some(row) => self.settle(name, job, row, stamp, floor),
+                None => job.seen = None,
+            }
+            job.polling = false;
+            if job.ops.is_empty()
+                && let Some(seen) = job.seen.take()
+            {
+                store.sightings.remember(job.key.clone(), seen);
+            }
+            !job.ops.is_empty()
+        });
+        Ok(())
+    }
+
+    /// Answers what the row settles, and leaves in the job what it does not.
+    fn settle(&mut self, name: &[u8], job: &mut Job, row: &Row, stamp: Stamp, floor: i64) {
+        let store = self.store;
+        // The row was locked from our write to our read, so our record is its last.
+        let journal = Journal::replay(&row.journal).filter(|journal| {
+            job.polling || (journal.stamp == stamp && journal.outcomes.len() == job.ops.len())
+        });
+        let Some(journal) = journal else {
+            return self.settle_unreadable(job, row);
+        };
+
+        if job.polling {
+            let mut state = journal.state.clone();
+            state.advance(row.now);
+            if pace::can_sit_still(&state, &job.ops) {
+                self.answer(job, &state, &vec![Outcome::Refused; job.ops.len()], floor);
+            }
+        } else {
+            let (table, state) = (&store.driver.table, &journal.state);
+            if job.ops.iter().any(|op| matches!(op, Op::Free { .. })) {
+                self.chores += &news::announce(&store.context, table.dialect, &job.key, state, &[]);
+            }
+            if let Some(compaction) = journal.overdue_compaction() {
+                self.chores += &table.compact(name, &compaction);
+            }
+            if state.is_empty() && row.expires_at > state.time {
+                store.sweeper.emptied(name, stamp);
+            }
+            self.answer(job, state, &journal.outcomes, floor);
+        }
+
+        let client = store.context.client();
+        let entries = journal.state.entries();
+        let ours = entries.filter(|(owner, _)| owner.is_some_and(|owner| owner.client() == client));
+        job.seen = ours.map(|(_, until)| until).max().map(|until| Sighting {
+            stamp: row.stamp,
+            useless_after: Instant::now() + duration(until.saturating_sub(row.now)),
+            journal: Some(journal),
+        });
+    }
+
+    /// The row counts as held by someone else. Waiters only watch it, so that it can expire.
+    fn settle_unreadable(&mut self, job: &mut Job, row: &Row) {
+        let waits = |op: &Op| matches!(op, Op::Take { wait: true, .. });
+        job.seen = job.ops.iter().any(waits).then(|| Sighting {
+            stamp: row.stamp,
+            journal: None,
+            useless_after: Instant::now() + 2 * pace::UNREADABLE_POLL,
+        });
+        job.ops.clear();
+        for slot in job.slots.drain(..) {
+            match slot {
+                Slot::Release(index) => self.replies.releases[index] = Ok(Released::Absent),
+                Slot::Renewal(index) => self.replies.renewals[index] = Ok(Renewed::Gone),
+                Slot::Acquire(index) => {
+                    self.replies.acquires[index] = Ok(busy(None, pace::UNREADABLE_POLL));
+                }
+            }
+        }
+    }
+
+    fn answer(&mut self, job: &mut Job, state: &State, outcomes: &[Outcome], floor: i64) {
+        let (client, listening) = (self.store.context.client(), self.listening);
+        let mut retry_in = None;
+        let asked = std::mem::take(&mut job.ops).into_iter();
+        for ((op, slot), outcome) in asked.zip(std::mem::take(&mut job.slots)).zip(outcomes) {
+            let done = *outcome == Outcome::Done;
+            match (slot, outcome) {
+                (Slot::Release(index), _) => {
+                    let released = if done {
+                        Released::Freed
+                    } else {
+                        Released::Absent
+                    };
+                    self.replies.releases[index] = Ok(released);
+                }
+                (Slot::Renewal(index), _) => {
+                    let valid_for = self.batch.renewals[index].terms.lease;
+                    let renewed = if done {
+                        Renewed::Held { valid_for }
+                    } else {
+                        Renewed::Gone
+                    };
+                    self.replies.renewals[index] = Ok(renewed);
+                }
+                // An earlier row of this key may have had that fence. Asking again draws a higher one.
+                (Slot::Acquire(_), &Outcome::Granted { fence }) if fence <= floor => {
+                    job.ops.push(op);
+                    job.slots.push(slot);
+                }
+                (Slot::Acquire(index), &Outcome::Granted { fence }) => {
+                    let terms = &self.batch.acquires[index].terms;
+                    let exclusive = terms.mode == Mode::Exclusive;
+                    self.replies.acquires[index] = Ok(Acquired::Granted(Grant {
+                        fence: fence.unsigned_abs(),
+                        spare_fences: if exclusive { SPARE_FENCES } else { 0 },
+                        valid_for: terms.lease,
+                    }));
+                }
+                (Slot::Acquire(index), Outcome::Disagreed { ours, theirs }) => {
+                    self.replies.acquires[index] = Err(StoreError::config(format!(
+                        "the semaphore is in use with {theirs} permits, but this caller says {ours}"
+                    )));
+                }
+                (Slot::Acquire(index), _) => {
+                    let delay =
+                        retry_in.get_or_insert_with(|| pace::retry_in(state, client, listening));
+                    self.replies.acquires[index] = Ok(busy(Some(state), *delay));
+                }
+            }
+        }
+    }
+}
+
+fn busy(state: Option<&State>, retry_in: Duration) -> Acquired {
+    let hold = state.and_then(|state| state.holds.values().next());
+    let holder = hold.map(|hold| hold.by.process.clone());
+    Acquired::Busy { holder, retry_in }
+}
+
+/// The record of `ops`, for a row that was last `seen` with that stamp and journal.
+pub fn append<'a>(
+    name: &'a [u8],
+    ops: &[Op],
+    seen: Option<(Stamp, &Journal)>,
+    stamp: Stamp,
+    floor: i64,
+) -> Append<'a> {
+    let unchanged = seen.map(|(stamp, journal)| {
+        let freed = ops.iter().filter_map(|op| match op {
+            Op::Free { owner, .. } => Some(*owner),
+            _ => None,
+        });
+        let freed: HashSet<_> = freed.collect();
+        let entries = journal.state.entries();
+        let left = entries.filter(|(owner, _)| !owner.is_some_and(|owner| freed.contains(&owner)));
+        (stamp, left.map(|(_, until)| until).max().unwrap_or(0))
+    });
+    Append {
+        name,
+        record: after_time(stamp, floor, ops),
+        reach: ops.iter().map(Op::reach).max().unwrap_or(0),
+        unchanged,
+    }
+}

@@ -1,0 +1,281 @@
+//! The lock table: its rows, and every statement on it.
+//!
+//! Values are written into the statements, as numbers, hex and journal text, none of which can hold a
+//! quote. So a whole transaction is one message, and needs no prepared statement, which a pooler
+//! would lose.
+
+use super::dialect::{Dialect, from_hex};
+use super::driver::Cells;
+use super::identifier::quote;
+use super::journal::{Compaction, MAX_NUMBER, Micros, SPARE_FENCES, Stamp, VERSION};
+use crate::backend::StoreError;
+
+/// The name of the row that no key can have. Its `fence` is the floor: no less than the fence of any
+/// row that was swept. Its `expires_at` is when the next sweep is due.
+pub const FLOOR: &[u8] = b"";
+
+/// With the longest key, this fills the `name` column.
+const MAX_PREFIX_BYTES: usize = 256;
+
+/// The most fences that one record uses.
+const FENCE_STEP: u32 = SPARE_FENCES + 1;
+
+/// A row with a fence past this is not swept: dlock did not write it, and as the floor it would spoil
+/// the fences of every key.
+const MAX_FLOOR: i64 = 1 << 53;
+
+#[derive(Debug)]
+pub struct Row {
+    pub name: Vec<u8>,
+    /// The stamp of the last write, or a negative number if that is unknown.
+    pub stamp: Stamp,
+    /// Nothing in the journal lasts longer.
+    pub expires_at: Micros,
+    /// No fence in the journal is greater.
+    pub fence: i64,
+    pub journal: String,
+    /// When the row was read.
+    pub now: Micros,
+}
+
+impl Row {
+    /// Reads the result of [`Table::select`] or [`Table::page`].
+    pub fn parse(cells: Cells) -> Result<Self, StoreError> {
+        let parse = || {
+            let [name, stamp, expires_at, fence, now, journal] = cells.try_into().ok()?;
+            Some(Self {
+                name: from_hex(&name?)?,
+                stamp: Stamp(stamp?.parse().ok()?),
+                expires_at: expires_at?.parse().ok()?,
+                fence: fence?.parse().ok()?,
+                now: now?.parse().ok()?,
+                journal: journal?,
+            })
+        };
+        parse().ok_or_else(|| {
+            StoreError::config("the lock table's columns are not dlock's; set another `table`")
+        })
+    }
+}
+
+/// One record for one row.
+pub struct Append<'a> {
+    pub name: &'a [u8],
+    /// The text after the time.
+    pub record: String,
+    /// The longest that the record can make an entry last.
+    pub reach: Micros,
+    /// If the row still has this stamp, the entries that the record leaves alone end by this time.
+    /// That lets `expires_at` fall, so that a released row is swept soon.
+    pub unchanged: Option<(Stamp, Micros)>,
+}
+
+#[derive(Debug)]
+pub struct Table {
+    pub dialect: Dialect,
+    /// Quoted.
+    pub name: String,
+    prefix: String,
+}
+
+impl Table {
+    pub fn new(dialect: Dialect, name: &str, prefix: String) -> Result<Self, StoreError> {
+        if prefix.len() > MAX_PREFIX_BYTES {
+            return Err(StoreError::config(format!(
+                "the URL parameter `prefix` must have at most {MAX_PREFIX_BYTES} bytes"
+            )));
+        }
+        let name = quote(name, dialect.quote_mark()).map_err(|problem| {
+            StoreError::config(format!("the URL parameter `table` is invalid: {problem}"))
+        })?;
+        Ok(Self {
+            dialect,
+            name,
+            prefix,
+        })
+    }
+
+    pub fn name_of(&self, key: &str) -> Vec<u8> {
+        [&self.prefix, key].map(str::as_bytes).concat()
+    }
+
+    pub fn key_of<'a>(&self, name: &'a [u8]) -> Option<&'a str> {
+        str::from_utf8(name).ok()?.strip_prefix(&self.prefix)
+    }
+
+    pub fn create(&self) -> String {
+        self.dialect.create_table(&self.name)
+    }
+
+    /// Reads the named rows and the floor.
+    pub fn select<'a>(&self, names: impl IntoIterator<Item = &'a [u8]>) -> String {
+        let names = [FLOOR].into_iter().chain(names);
+        let names: Vec<_> = names.map(|name| self.dialect.bytes(name)).collect();
+        self.select_where(&format!("name IN ({})", names.join(", ")))
+    }
+
+    /// Reads the first rows that may be in use among those whose names start with `start`.
+    pub fn page(&self, start: &[u8], after: &[u8], size: usize) -> String {
+        // UTF-8 has no such byte.
+        let end = [start, &[0xFF]].concat();
+        let [start, after, end] = [start, after, &end].map(|name| self.dialect.bytes(name));
+        self.select_where(&format!(
+            "name >= {start} AND name > {after} AND name < {end} AND expires_at >= {} \
+             ORDER BY name LIMIT {size}",
+            self.dialect.now()
+        ))
+    }
+
+    fn select_where(&self, condition: &str) -> String {
+        let (name, now) = (self.dialect.hex_name(), self.dialect.now());
+        format!(
+            "SELECT {name}, stamp, expires_at, fence, {now}, journal FROM {} WHERE {condition};",
+            self.name
+        )
+    }
+
+    /// Appends a record to each row, making it if need be. Rows must come in the order of their names,
+    /// so that two transactions do not deadlock.
+    pub fn append(&self, appends: &[Append<'_>], stamp: Stamp, floor: i64) -> String {
+        let (dialect, greatest) = (self.dialect, self.dialect.greatest());
+        let offer = |[name, expected, until, reach, record]: [&str; 5], now: &str| {
+            format!(
+                "{name}, {expected}, {greatest}({until}, {now} + {reach}), \
+                 {greatest}({floor}, {now}) + {FENCE_STEP}, {}",
+                dialect.concat(&[&format!("'{VERSION}'"), now, record])
+            )
+        };
+        let rows = appends.iter().map(|append| {
+            // The offered stamp doubles as the expected one, negated so that it matches nothing if the
+            // row turns out to be missing and is inserted with it.
+            let (expected, until) = match append.unchanged {
+                Some((Stamp(seen), until)) if seen > 0 => (-seen, until),
+                _ => (stamp.0, 0),
+            };
+            let name = dialect.bytes(append.name);
+            let Append { reach, record, .. } = append;
+            match dialect {
+                Dialect::MySql => {
+                    let [expected, until, reach] = [expected, until, *reach].map(|n| n.to_string());
+                    let cells = [&*name, &expected, &until, &reach, &format!("'{record}'")];
+                    format!("({})", offer(cells, dialect.now()))
+                }
+                _ => format!("({name}, {expected}, {until}, {reach}, '{record}')"),
+            }
+        });
+        let mut rows = format!("VALUES {}", rows.collect::<Vec<_>>().join(", "));
+        if dialect != Dialect::MySql {
+            // Expressions are dear to plan, so these have them once for all rows.
+            let cells = ["column1", "column2", "column3", "column4", "column5"];
+            let offer = offer(cells, dialect.now());
+            rows = format!("SELECT {offer} FROM ({rows}) AS offered WHERE true");
+        }
+
+        let (old_stamp, expected) = dialect.old_and_new("stamp");
+        let (old_end, new_end) = dialect.old_and_new("expires_at");
+        let (old_fence, new_fence) = dialect.old_and_new("fence");
+        let (journal, record) = dialect.old_and_new("journal");
+        // What another program or format wrote keeps its text and its expiry, and its fence must not
+        // overflow, which would fail the whole batch.
+        let foreign = format!("substr({journal}, 1, {}) <> '{VERSION}'", VERSION.len());
+        // MySQL assigns from left to right, so the stamp comes last.
+        let changes = format!(
+            "expires_at = CASE WHEN {foreign} THEN {old_end} \
+             WHEN {old_stamp} = -{expected} THEN {new_end} \
+             ELSE {greatest}({old_end}, {new_end}) END, \
+             fence = CASE WHEN {old_fence} >= {MAX_NUMBER} THEN {old_fence} \
+             ELSE {greatest}({old_fence} + {FENCE_STEP}, {new_fence}) END, \
+             journal = CASE WHEN {foreign} THEN {journal} ELSE {} END, stamp = {}",
+            dialect.concat(&[&journal, &record]),
+            stamp.0
+        );
+        dialect.upsert(&self.name, &rows, &changes)
+    }
+
+    pub fn compact(&self, name: &[u8], compaction: &Compaction) -> String {
+        let Compaction { marker, .. } = compaction;
+        let snapshot = format!("'{}'", compaction.snapshot);
+        let rest = format!("substr(journal, {})", compaction.len + 1);
+        self.update(
+            name,
+            &format!("journal = {}", self.dialect.concat(&[&snapshot, &rest])),
+            &format!(
+                "substr(journal, {}, {}) = '{marker}'",
+                compaction.offset + 1,
+                marker.len()
+            ),
+        )
+    }
+
+    /// Replaces a journal that cannot be read by an empty one, which remembers the row's fence.
+    pub fn reset(&self, name: &[u8], stamp: Stamp) -> String {
+        let header = format!("'{VERSION}0 {} '", Stamp::SNAPSHOT.0);
+        let journal = self.dialect.concat(&[&header, "fence", "'\n'"]);
+        let changes = format!("journal = {journal}, expires_at = 0, stamp = {}", stamp.0);
+        self.update(name, &changes, "true")
+    }
+
+    /// Lets a row be swept, if the write with this stamp left it empty and was its last.
+    pub fn expire(&self, name: &[u8], stamp: Stamp) -> String {
+        self.update(name, "expires_at = 0", &format!("stamp = {}", stamp.0))
+    }
+
+    fn update(&self, name: &[u8], changes: &str, condition: &str) -> String {
+        let (table, name) = (&self.name, self.dialect.bytes(name));
+        format!("UPDATE {table} SET {changes} WHERE name = {name} AND {condition};")
+    }
+
+    /// Of the `size` rows after `after`: the last one's name, if there are that many, and the greatest
+    /// fence of those that have expired.
+    pub fn survey(&self, after: &[u8], size: usize) -> String {
+        let (name, now) = (self.dialect.hex_name(), self.dialect.now());
+        let after = self.dialect.bytes(after);
+        let rows = format!("FROM {} WHERE name > {after} ORDER BY name", self.name);
+        format!(
+            "SELECT (SELECT {name} FROM (SELECT name {rows} LIMIT 1 OFFSET {}) AS last_row), \
+             (SELECT max(fence) FROM (SELECT fence, expires_at {rows} LIMIT {size}) AS page_rows \
+             WHERE expires_at < {now} AND fence < {MAX_FLOOR});",
+            size - 1
+        )
+    }
+
+    /// Raises the floor, and makes the next sweep due after `pause`.
+    pub fn raise_floor(&self, floor: i64, pause: Micros) -> String {
+        let (dialect, greatest) = (self.dialect, self.dialect.greatest());
+        let (name, now) = (dialect.bytes(FLOOR), dialect.now());
+        let (old_floor, new_floor) = dialect.old_and_new("fence");
+        let (_, due) = dialect.old_and_new("expires_at");
+        dialect.upsert(
+            &self.name,
+            &format!("VALUES ({name}, 0, {now} + {pause}, {floor}, '')"),
+            &format!("expires_at = {due}, fence = {greatest}({old_floor}, {new_floor})"),
+        )
+    }
+
+    /// Deletes the expired rows of a range that the floor covers.
+    pub fn delete_expired(&self, after: &[u8], through: Option<&[u8]>, floor: i64) -> String {
+        let (table, dialect) = (&self.name, self.dialect);
+        let (after, now) = (dialect.bytes(after), dialect.now());
+        let mut condition = format!("name > {after} AND expires_at < {now} AND fence <= {floor}");
+        if let Some(through) = through {
+            condition += &format!(" AND name <= {}", dialect.bytes(through));
+        }
+        if dialect == Dialect::Postgres {
+            // It would lock rows in any order, and takes a second to notice a deadlock.
+            condition = format!(
+                "name = ANY(ARRAY(SELECT name FROM {table} WHERE {condition} FOR UPDATE SKIP LOCKED))"
+            );
+        }
+        format!("DELETE FROM {table} WHERE {condition};")
+    }
+
+    /// Changes nothing, but needs every permission that locking does.
+    pub fn rehearse(&self) -> String {
+        let table = &self.name;
+        let columns = "name, stamp, expires_at, fence, journal";
+        format!(
+            "INSERT INTO {table} ({columns}) SELECT {columns} FROM {table} WHERE false; \
+             UPDATE {table} SET stamp = 0 WHERE false; DELETE FROM {table} WHERE false;"
+        )
+    }
+}
