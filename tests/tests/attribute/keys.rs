@@ -1,0 +1,125 @@
+//! Which key a template makes.
+
+use std::fmt::Display;
+use std::path::Path;
+
+use dlock::{Error, distributed_lock};
+
+use crate::{assert_held, rival};
+
+struct Order {
+    r#type: &'static str,
+    line: (u8, (u8, u8)),
+}
+
+#[tokio::test]
+async fn placeholders_reach_fields_indexes_and_getters() {
+    #[distributed_lock(key = "reach:<order.type>/<order.line.1.0>/<file.display()>/<type>")]
+    async fn work(order: &Order, file: &Path, r#type: impl Display) -> Result<(), Error> {
+        assert_held("reach:gift/2/a.txt/é").await;
+        Ok(())
+    }
+    rival().await;
+    let order = Order {
+        r#type: "gift",
+        line: (1, (2, 3)),
+    };
+    work(&order, Path::new("a.txt"), 'é').await.unwrap();
+}
+
+#[tokio::test]
+async fn placeholders_reach_into_patterns() {
+    #[distributed_lock(key = "pattern:<kind>:<first>:<last>:<count>")]
+    async fn work(
+        Order { r#type: kind, .. }: Order,
+        [first, .., last]: [u8; 4],
+        &count: &u8,
+    ) -> Result<(), Error> {
+        assert_held("pattern:gift:1:4:9").await;
+        Ok(())
+    }
+    rival().await;
+    let order = Order {
+        r#type: "gift",
+        line: (0, (0, 0)),
+    };
+    work(order, [1, 2, 3, 4], &9).await.unwrap();
+}
+
+#[tokio::test]
+async fn brackets_and_braces_can_be_literal() {
+    #[distributed_lock(key = "{tag}:{<id>}:<<<id>>>:<text>")]
+    async fn work(id: u8, text: &str) -> Result<(), Error> {
+        assert_held("{tag}:{7}:<7>:<id>{id}").await;
+        Ok(())
+    }
+    #[distributed_lock(key = "<<constant>>")]
+    async fn constant() -> Result<(), Error> {
+        assert_held("<constant>").await;
+        Ok(())
+    }
+    rival().await;
+    work(7, "<id>{id}").await.unwrap();
+    constant().await.unwrap();
+}
+
+#[tokio::test]
+async fn parameters_may_share_names_with_the_expansion() {
+    #[distributed_lock(key = "names:<key><lock><call><value><error><_guard>")]
+    async fn work(
+        key: u8,
+        lock: u8,
+        call: u8,
+        value: u8,
+        error: u8,
+        _guard: u8,
+    ) -> Result<u8, Error> {
+        assert_held("names:123456").await;
+        Ok(key + lock + call + value + error + _guard)
+    }
+    rival().await;
+    assert_eq!(work(1, 2, 3, 4, 5, 6).await.unwrap(), 21);
+}
+
+#[tokio::test]
+async fn a_key_outside_the_limits_runs_no_body() {
+    #[distributed_lock(key = "<name>")]
+    async fn work(name: &str) -> Result<(), Error> {
+        panic!("the body ran")
+    }
+    rival().await;
+    for name in [String::new(), "x".repeat(dlock::MAX_KEY_BYTES + 1)] {
+        assert!(matches!(work(&name).await, Err(Error::InvalidKey { .. })));
+    }
+}
+
+#[tokio::test]
+async fn values_that_hold_the_separator_can_share_a_key() {
+    #[distributed_lock(key = "joined:<a>:<b>", guard = lock)]
+    async fn key(a: &str, b: &str) -> Result<String, Error> {
+        Ok(lock.key().into())
+    }
+    rival().await;
+    assert_eq!(
+        key("x:y", "z").await.unwrap(),
+        key("x", "y:z").await.unwrap()
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn several_keys_are_all_held_and_never_deadlock() {
+    #[distributed_lock(key = ["account:<from>", "account:<to>"], wait = "forever")]
+    async fn transfer(from: u8, to: u8) -> Result<(), Error> {
+        assert_held(&format!("account:{from}")).await;
+        assert_held(&format!("account:{to}")).await;
+        Ok(())
+    }
+    rival().await;
+    let pairs = [(1, 2), (2, 1), (1, 1)].repeat(20).into_iter();
+    let tasks: Vec<_> = pairs
+        .map(|(from, to)| tokio::spawn(transfer(from, to)))
+        .collect();
+    for task in tasks {
+        task.await.unwrap().unwrap();
+    }
+}
