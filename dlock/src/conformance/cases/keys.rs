@@ -104,7 +104,8 @@ async fn a_key_may_be_nothing_but_punctuation(s: Scene) {
 
 async fn many_contended_keys_leave_nothing(s: Scene) {
     let keys: Vec<_> = (0..s.suite.many_keys).map(|index| s.named(index)).collect();
-    for keys in keys.chunks(25) {
+    // Each round waits out a few timers, so more keys make the rounds wider.
+    for keys in keys.chunks((keys.len() / 50).max(25)) {
         let tasks = keys.iter().enumerate().map(|(index, key)| {
             let (holder, rival) = (s.a.mutex(key), s.b.mutex(key));
             spawn(async move {
