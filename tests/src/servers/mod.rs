@@ -1,4 +1,7 @@
 //! Launchers of real servers, built on [`Server`](crate::process::Server).
 
+pub mod ensemble;
+pub mod etcd;
 pub mod redis;
 pub mod sql;
+pub mod zookeeper;
