@@ -9,6 +9,8 @@ mod error;
 pub(crate) mod memory;
 mod open;
 mod owner;
+#[cfg(any(feature = "etcd", feature = "zookeeper"))]
+mod queue;
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
 pub(crate) mod sql;
 mod url;

@@ -27,7 +27,13 @@ pub(crate) fn open(url: StoreUrl, context: Context) -> Result<Arc<dyn Backend>, 
         #[cfg(not(feature = "sqlite"))]
         "sqlite" => Err(feature_off(&url, "sqlite")),
 
+        #[cfg(feature = "etcd")]
+        "etcd" | "etcds" => super::queue::etcd::open(url, context),
+        #[cfg(not(feature = "etcd"))]
         "etcd" | "etcds" => Err(feature_off(&url, "etcd")),
+        #[cfg(feature = "zookeeper")]
+        "zk" | "zks" | "zookeeper" => super::queue::zookeeper::open(url, context),
+        #[cfg(not(feature = "zookeeper"))]
         "zk" | "zks" | "zookeeper" => Err(feature_off(&url, "zookeeper")),
 
         _ => Err(StoreError::config(format!(

@@ -58,6 +58,12 @@ pub trait Ensemble: Send + Sync + Sized + 'static {
     /// Whether a member leads, or `None` if it does not serve.
     fn leads(&self, member: usize) -> Option<bool>;
 
+    /// Cuts a member off from the majority, unless the ensemble is stock. Its clients still reach it.
+    fn isolate(&self, member: usize);
+
+    /// Ends every [`isolate`](Self::isolate).
+    fn heal(&self);
+
     /// The index of the leading member, once there is one.
     fn leader(&self) -> usize {
         let mut leader = None;

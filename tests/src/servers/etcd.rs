@@ -4,11 +4,14 @@ use std::process::Command;
 
 use super::ensemble::{Ensemble, Member, Setup, exchange, field};
 use crate::process::{Server, find_program, free_port};
+use crate::proxy::{Direction, Proxy};
 
 /// A running etcd cluster.
 #[derive(Debug)]
 pub struct Etcd {
     members: Vec<Member>,
+    /// What each member sends its peers passes through its link. A stock cluster has none.
+    links: Vec<Proxy>,
 }
 
 impl Etcd {
@@ -40,10 +43,15 @@ impl Ensemble for Etcd {
     const SCHEME: &str = "etcd";
 
     fn start(setup: Setup<'_>) -> Self {
-        let peers: Vec<_> = (0..setup.size).map(|_| http(free_port())).collect();
-        let members = (0..setup.size).map(|index| launch(index, &peers, setup));
+        let ports: Vec<_> = (0..setup.size).map(|_| free_port()).collect();
+        let linked = ports.iter().filter(|_| !setup.stock);
+        let links: Vec<_> = linked.copied().map(Proxy::start).collect();
+        let advertised = |index: usize| http(links.get(index).map_or(ports[index], Proxy::port));
+        let peers: Vec<_> = (0..setup.size).map(advertised).collect();
+        let members = (0..setup.size).map(|index| launch(index, ports[index], &peers, setup));
         let etcd = Self {
             members: members.collect(),
+            links,
         };
         (0..setup.size).for_each(|member| etcd.wait_for(member));
         etcd
@@ -53,6 +61,14 @@ impl Ensemble for Etcd {
         &self.members
     }
 
+    fn isolate(&self, member: usize) {
+        self.links[member].silence(Direction::Both);
+    }
+
+    fn heal(&self) {
+        self.links.iter().for_each(Proxy::heal);
+    }
+
     fn leads(&self, member: usize) -> Option<bool> {
         let has_leader = self.metric(member, "etcd_server_has_leader")? == 1.0;
         let leads = self.metric(member, "etcd_server_is_leader")? == 1.0;
@@ -60,7 +76,7 @@ impl Ensemble for Etcd {
     }
 }
 
-fn launch(index: usize, peers: &[String], setup: Setup<'_>) -> Member {
+fn launch(index: usize, peer_port: u16, peers: &[String], setup: Setup<'_>) -> Member {
     let server = Server::new(&format!("etcd {index}"));
     let (port, tls_port) = (free_port(), free_port());
     let named = |(index, url)| format!("member{index}={url}");
@@ -82,7 +98,7 @@ fn launch(index: usize, peers: &[String], setup: Setup<'_>) -> Member {
         .args(["--name", &format!("member{index}"), "--data-dir", "data"])
         .args(["--listen-client-urls", &clients])
         .args(["--advertise-client-urls", &clients])
-        .args(["--listen-peer-urls", &peers[index]])
+        .args(["--listen-peer-urls", &http(peer_port)])
         .args(["--initial-advertise-peer-urls", &peers[index]])
         .args(["--initial-cluster", &cluster.join(",")]);
     server.start(command);

@@ -39,17 +39,6 @@ impl ZooKeeper {
         field(&self.ask(member, "mntr")?, name)?.parse().ok()
     }
 
-    /// Silences the replication between a member and the others. Its clients still reach it.
-    pub fn isolate(&self, member: usize) {
-        let links = self.links.iter().filter(|link| link.ends.contains(&member));
-        links.for_each(|link| link.proxy.silence(Direction::Both));
-    }
-
-    /// Ends every [`isolate`](Self::isolate).
-    pub fn heal(&self) {
-        self.links.iter().for_each(|link| link.proxy.heal());
-    }
-
     /// The `server.N` lines as the member `from` sees them.
     fn peers(&mut self, from: usize, ports: &[(u16, u16)], direct: bool) -> String {
         let line = |(to, &(mut quorum, election)): (usize, &(u16, u16))| {
@@ -88,6 +77,15 @@ impl Ensemble for ZooKeeper {
 
     fn members(&self) -> &[Member] {
         &self.members
+    }
+
+    fn isolate(&self, member: usize) {
+        let links = self.links.iter().filter(|link| link.ends.contains(&member));
+        links.for_each(|link| link.proxy.silence(Direction::Both));
+    }
+
+    fn heal(&self) {
+        self.links.iter().for_each(|link| link.proxy.heal());
     }
 
     fn leads(&self, member: usize) -> Option<bool> {

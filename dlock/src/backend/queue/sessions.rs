@@ -1,0 +1,170 @@
+//! The sessions that holds share, one for each lease length, and their heartbeats.
+
+use std::ops::Deref;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::time::{sleep, timeout};
+
+use super::places::Places;
+use super::store::{Session, Store, bounded, whole_seconds};
+use super::{Result, Task, locked};
+use crate::clock::Moment;
+
+/// For calls that name no lease. It is the default lease, so that the first lock finds its session open.
+const USUAL_LENGTH: Duration = Duration::from_secs(30);
+/// How long a session with no entries is kept.
+const IDLE_TIME: Duration = Duration::from_secs(60);
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+/// A session that is kept alive.
+pub(super) struct Kept {
+    session: Box<dyn Session>,
+    over: AtomicBool,
+}
+
+impl Kept {
+    /// A session is over for good once it may have expired, since its holders have all been told by then.
+    pub fn is_over(&self) -> bool {
+        let lapsed = self.session.valid_until() <= Moment::now();
+        self.over.fetch_or(lapsed, Relaxed) || lapsed
+    }
+}
+
+impl Deref for Kept {
+    type Target = dyn Session;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.session
+    }
+}
+
+pub(super) struct Sessions {
+    store: Box<dyn Store>,
+    places: Arc<Places>,
+    pool: Mutex<Pool>,
+    opening: tokio::sync::Mutex<()>,
+}
+
+struct Pool {
+    members: Vec<Member>,
+    /// The store's limits, as far as it has shown them. Leases beyond one share a session.
+    shortest: Duration,
+    longest: Duration,
+}
+
+struct Member {
+    session: Arc<Kept>,
+    used: Arc<AtomicBool>,
+    keeper: Task,
+}
+
+impl Sessions {
+    pub fn new(store: Box<dyn Store>, places: Arc<Places>) -> Self {
+        Self {
+            store,
+            places,
+            pool: Mutex::new(Pool {
+                members: Vec::new(),
+                shortest: Duration::ZERO,
+                longest: Duration::MAX,
+            }),
+            opening: tokio::sync::Mutex::default(),
+        }
+    }
+
+    /// The session for holds with this lease.
+    pub async fn of(&self, lease: Duration) -> Result<Arc<Kept>> {
+        if let Some(session) = locked(&self.pool).find(lease) {
+            return Ok(session);
+        }
+        let _turn = bounded(async { Ok(self.opening.lock().await) }).await?;
+        if let Some(session) = locked(&self.pool).find(lease) {
+            return Ok(session);
+        }
+        let asked = locked(&self.pool).length(lease);
+        let session = Arc::new(Kept {
+            session: self.store.open(asked).await?,
+            over: AtomicBool::new(false),
+        });
+        let used = Arc::new(AtomicBool::new(true));
+        let keeper = Task::spawn(keep(session.clone(), used.clone(), self.places.clone()));
+
+        let mut pool = locked(&self.pool);
+        pool.learn(asked, session.length());
+        pool.members.retain(|member| member.keeper.is_running());
+        pool.members.push(Member {
+            session: session.clone(),
+            used,
+            keeper,
+        });
+        Ok(session)
+    }
+
+    /// A session to read through.
+    pub async fn any(&self) -> Result<Arc<Kept>> {
+        self.of(USUAL_LENGTH).await
+    }
+
+    pub async fn close(&self) {
+        let members = std::mem::take(&mut locked(&self.pool).members);
+        let running = members
+            .into_iter()
+            .filter(|member| member.keeper.is_running());
+        let sessions: Vec<_> = running.map(|member| member.session).collect();
+        join_all(sessions.iter().map(|session| session.end())).await;
+    }
+}
+
+impl Pool {
+    fn length(&self, lease: Duration) -> Duration {
+        whole_seconds(lease).clamp(self.shortest, self.longest)
+    }
+
+    fn find(&self, lease: Duration) -> Option<Arc<Kept>> {
+        let length = self.length(lease);
+        let fits =
+            |member: &&Member| member.session.length() == length && !member.session.is_over();
+        let member = self.members.iter().find(fits)?;
+        member.used.store(true, Relaxed);
+        Some(member.session.clone())
+    }
+
+    fn learn(&mut self, asked: Duration, granted: Duration) {
+        if granted > asked {
+            (self.shortest, self.longest) = (granted, self.longest.max(granted));
+        } else if granted < asked {
+            (self.shortest, self.longest) = (self.shortest.min(granted), granted);
+        }
+    }
+}
+
+/// Beats until the session lapses or falls idle, and then gives it up.
+async fn keep(session: Arc<Kept>, used: Arc<AtomicBool>, places: Arc<Places>) {
+    let mut last_used = Moment::now();
+    let mut next_beat = last_used + session.beat_interval();
+    loop {
+        sleep(next_beat.min(session.valid_until()) - Moment::now()).await;
+        let now = Moment::now();
+        // The pool and this task have one reference each. The others are entries and running calls.
+        if used.swap(false, Relaxed) || Arc::strong_count(&session) > 2 {
+            last_used = now;
+        }
+        if session.is_over() || now - last_used >= IDLE_TIME {
+            break;
+        }
+        next_beat = match timeout(session.valid_until() - now, session.beat()).await {
+            Ok(Ok(())) => now + session.beat_interval(),
+            _ => Moment::now() + RETRY_PAUSE,
+        };
+    }
+    session.over.store(true, Relaxed);
+    places.orphan(&session);
+    // Left alone, its entries would block their keys for up to another length.
+    let give_up = Moment::now() + session.length();
+    while session.end().await.is_err() && Moment::now() < give_up {
+        sleep(RETRY_PAUSE).await;
+    }
+}

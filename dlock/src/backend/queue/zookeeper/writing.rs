@@ -1,0 +1,180 @@
+//! Changing queues, with one transaction for a whole batch.
+//!
+//! A transaction fails as a whole, so it is built on a guess of which nodes exist. If the guess is wrong,
+//! or an earlier reply was lost, the queues are read and the transaction is built again.
+
+use foldhash::HashSet;
+use zookeeper_client::{Client, CreateMode, Error, MultiWriteError, MultiWriteResult, MultiWriter};
+
+use super::error::{answer, translate};
+use super::layout::{self, UNRANKED};
+use super::reading::children_of;
+use super::session::ZooSession;
+use crate::backend::StoreError;
+use crate::backend::queue::store::{Action, Outcome, Step};
+use crate::backend::queue::{Result, locked};
+use crate::clock::Moment;
+
+const ATTEMPTS: usize = 4;
+
+/// What one operation of a transaction does.
+enum Write<'a> {
+    Delete(&'a Step),
+    Parent(&'a Step),
+    Entry(&'a Step),
+}
+
+impl ZooSession {
+    /// The outcome has the queues that are new, and so need not be read.
+    pub async fn write(&self, client: &Client, steps: &[&Step]) -> Result<Outcome> {
+        let changes = |step: &&Step| matches!(step.action, Action::Leave { .. } | Action::Join(_));
+        let steps: Vec<_> = steps.iter().copied().filter(changes).collect();
+        let in_doubt = |step: &&Step| locked(&self.nodes).get(&step.owner) == Some(&None);
+        if steps.iter().any(in_doubt) {
+            // The lost request may have gone through another server.
+            answer(client.sync("/")).await?;
+            self.survey(client, &steps).await?;
+        }
+        for attempt in 1..=ATTEMPTS {
+            let mut writer = client.new_multi_writer();
+            let writes = self.plan(&mut writer, &steps).map_err(translate)?;
+            self.mark_entries(&writes, true);
+            let committed = async {
+                match writer.commit().await {
+                    Ok(results) => Ok(Ok(results)),
+                    Err(MultiWriteError::OperationFailed { index, source }) => {
+                        Ok(Err((index, source)))
+                    }
+                    Err(MultiWriteError::RequestFailed { source }) => Err(source),
+                }
+            };
+            let (index, error) = match answer(committed).await? {
+                Ok(results) => return self.record(&steps, &writes, results),
+                Err(refusal) => refusal,
+            };
+            self.mark_entries(&writes, false);
+            match (writes.get(index), error) {
+                (Some(Write::Parent(_)), Error::NoNode) => self.make_folder(client).await?,
+                (_, Error::NoNode | Error::NodeExists) if attempt < ATTEMPTS => {
+                    self.survey(client, &steps).await?;
+                }
+                (_, error) => return Err(translate(error)),
+            }
+        }
+        Err(translate(Error::NoNode))
+    }
+
+    fn plan<'a>(
+        &self,
+        writer: &mut MultiWriter<'_>,
+        steps: &[&'a Step],
+    ) -> Result<Vec<Write<'a>>, Error> {
+        let nodes = locked(&self.nodes);
+        let mut writes = Vec::with_capacity(2 * steps.len());
+        let mut new_parents = HashSet::default();
+        for &step in steps {
+            let Step { key, owner, action } = step;
+            match (action, nodes.get(owner)) {
+                (Action::Leave { .. }, Some(Some(name))) => {
+                    writer.add_delete(&self.layout.entry(key, name.as_bytes()), None)?;
+                    writes.push(Write::Delete(step));
+                }
+                (Action::Join(record), None) => {
+                    if !self.parents.claim(key) && new_parents.insert(key) {
+                        let options = CreateMode::Container.with_acls(self.acls);
+                        writer.add_create(&self.layout.queue(key), &[], &options)?;
+                        writes.push(Write::Parent(step));
+                    }
+                    let path = self.layout.new_entry(key, *owner, record.mode);
+                    let options = CreateMode::EphemeralSequential.with_acls(self.acls);
+                    writer.add_create(&path, &record.to_bytes(), &options)?;
+                    writes.push(Write::Entry(step));
+                }
+                _ => {}
+            }
+        }
+        Ok(writes)
+    }
+
+    fn mark_entries(&self, writes: &[Write<'_>], may_exist: bool) {
+        let mut nodes = locked(&self.nodes);
+        for write in writes {
+            match write {
+                Write::Entry(step) if may_exist => drop(nodes.insert(step.owner, None)),
+                Write::Entry(step) => drop(nodes.remove(&step.owner)),
+                _ => {}
+            }
+        }
+    }
+
+    fn record(
+        &self,
+        steps: &[&Step],
+        writes: &[Write<'_>],
+        results: Vec<MultiWriteResult>,
+    ) -> Result<Outcome> {
+        let now = Moment::now();
+        for step in steps {
+            match step.action {
+                Action::Leave { .. } => self.parents.left(&step.key, now),
+                _ => drop(self.parents.claim(&step.key)),
+            }
+        }
+        let mut nodes = locked(&self.nodes);
+        let mut outcome = Outcome::default();
+        // Servers report the transaction's id for a container, but not for an entry.
+        let mut fence = None;
+        let mut overflowed = false;
+        for (write, result) in writes.iter().zip(results) {
+            match (write, result) {
+                (Write::Delete(step), _) => {
+                    nodes.remove(&step.owner);
+                    outcome.found.insert(step.owner);
+                }
+                (Write::Parent(step), MultiWriteResult::Create { stat, .. }) => {
+                    self.parents.made(&step.key);
+                    fence = u64::try_from(stat.czxid).ok().filter(|&zxid| zxid > 0);
+                    if fence.is_some() {
+                        outcome.queues.insert(step.key.clone(), Vec::new());
+                    }
+                }
+                (Write::Entry(step), MultiWriteResult::Create { path, .. }) => {
+                    let name = path.rsplit('/').next().unwrap_or_default();
+                    nodes.insert(step.owner, Some(name.into()));
+                    let mut entry = layout::entry(name.into());
+                    overflowed |= entry.id.rank == UNRANKED;
+                    entry.fence = fence;
+                    if let Some(queue) = outcome.queues.get_mut(&step.key) {
+                        queue.push(entry);
+                    }
+                }
+                _ => {}
+            }
+        }
+        match overflowed {
+            true => Err(StoreError::unavailable(
+                "ZooKeeper has run out of sequence numbers for a key, until its queue has emptied",
+            )),
+            false => Ok(outcome),
+        }
+    }
+
+    /// Learns which parents and which of the steps' entries exist.
+    async fn survey(&self, client: &Client, steps: &[&Step]) -> Result<()> {
+        let paths: Vec<_> = steps
+            .iter()
+            .map(|step| self.layout.queue(&step.key))
+            .collect();
+        let queues = children_of(client, &paths).await?;
+        let mut nodes = locked(&self.nodes);
+        for (step, children) in steps.iter().zip(queues) {
+            self.parents.seen(&step.key, children.is_some());
+            let mut children = children.into_iter().flatten();
+            match children.find(|name| layout::is_named_after(name, step.owner)) {
+                Some(name) => nodes.insert(step.owner, Some(name)),
+                None => nodes.remove(&step.owner),
+            };
+        }
+        Ok(())
+    }
+}
