@@ -1,4 +1,45 @@
-//! A distributed lock for Rust services on Tokio.
+//! A distributed lock for Rust services on Tokio, on Redis, SQL, etcd or ZooKeeper.
+//!
+//! ```
+//! use dlock::distributed_lock;
+//!
+//! #[distributed_lock(key = "order:<id>", lease = "10s")]
+//! async fn pay(id: u64) -> Result<String, dlock::Error> {
+//!     // No other call, in any process, is here with the same `id`.
+//!     Ok(format!("order {id} is paid"))
+//! }
+//!
+//! #[tokio::main]
+//! async fn main() -> Result<(), dlock::Error> {
+//!     dlock::init("memory://").await?; // or redis://…, postgres://…, etcd://…
+//!     println!("{}", pay(42).await?);
+//!     Ok(())
+//! }
+//! ```
+//!
+//! Without the lock the body does not start, and if the lock is lost the body is dropped. The lease is
+//! renewed in the background. A holder that is frozen cannot be stopped, so each hold has a
+//! [fence](Guard::fence) with which the protected system can refuse it.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Lock a function | [`distributed_lock`] |
+//! | Lock a block, or hold a [`Guard`] | [`Mutex`], [`RwLock`], [`Semaphore`] |
+//! | Choose a leader | [`Election`] |
+//! | Connect, or see who holds a key | [`init`], [`Client`] |
+//! | Support another store | [`backend`] |
+//!
+//! | Cargo feature | Adds |
+//! |---|---|
+//! | `redis` (default) | `redis://`, `valkey://`, `redis+unix://`, `redis+sentinel://`, `redis+cluster://`, `redlock://` |
+//! | `postgres`, `mysql`, `sqlite` | Those URLs, and the `sql` module for your own transactions |
+//! | `etcd` | `etcd://`. Building it needs `protoc`. |
+//! | `zookeeper` | `zk://` |
+//! | `tls` | TLS for each of those stores |
+//! | `axum` | [`Error`] as a response |
+//! | `metrics` | Wait and hold times, and busy, lost and held counts |
+//! | `conformance` | The test suite for a backend of your own |
+//! | `cli` | The `dlock` command |
 
 #![warn(missing_docs)]
 

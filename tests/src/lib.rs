@@ -6,6 +6,7 @@ pub mod certs;
 pub mod conformance;
 pub mod interop;
 pub mod load;
+mod manual;
 pub mod process;
 pub mod proxy;
 pub mod servers;

@@ -1,0 +1,36 @@
+//! Compiles and runs the Rust blocks of the README and the manual, as doctests.
+
+macro_rules! pages {
+    ($($name:ident: $path:literal,)*) => {
+        $(
+            #[cfg(doctest)]
+            #[doc = include_str!(concat!("../../", $path))]
+            mod $name {}
+        )*
+
+        #[cfg(test)]
+        const PAGES: &[&str] = &[$($path),*];
+    };
+}
+
+pages! {
+    readme: "README.md",
+    guards: "docs/guards.md",
+    attribute: "docs/macro.md",
+    migrating: "docs/migrating.md",
+    primitives: "docs/primitives.md",
+    testing: "docs/testing.md",
+    transactions: "docs/transactions.md",
+}
+
+#[test]
+fn every_page_with_rust_in_it_is_listed() {
+    for entry in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs")).unwrap() {
+        let entry = entry.unwrap();
+        let page = format!("docs/{}", entry.file_name().display());
+        let has_rust = std::fs::read_to_string(entry.path())
+            .unwrap()
+            .contains("```rust");
+        assert!(!has_rust || PAGES.contains(&&*page), "add {page}");
+    }
+}
