@@ -4,6 +4,7 @@
 
 pub mod certs;
 pub mod conformance;
+pub mod faults;
 pub mod interop;
 pub mod load;
 mod manual;

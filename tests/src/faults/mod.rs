@@ -1,0 +1,28 @@
+//! Fault runs: worker processes lock on a real store while a seeded schedule breaks things, and a checker
+//! reads what they record. `docs/faults.md` says what is checked.
+
+mod backend;
+mod checker;
+mod counter;
+mod crew;
+mod history;
+mod links;
+mod report;
+mod run;
+mod schedule;
+mod stores;
+pub mod worker;
+
+use std::time::Duration;
+
+pub use self::backend::Backend;
+pub use self::report::{Report, Totals, Violation};
+pub use self::run::Run;
+
+/// The longest lease in a run. Faults are sized by it, so that some holds survive them and some do not.
+const LEASE: Duration = Duration::from_secs(2);
+
+const WORKERS: usize = 4;
+
+/// Starts the name of every key that a worker locks, so that its traces can be told in any store.
+const KEY_PREFIX: &str = "job";
