@@ -1,6 +1,7 @@
 //! The suite can fail: a small backend passes some cases, and fails each once it has the matching flaw.
 
 use std::collections::BTreeMap;
+use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -8,7 +9,7 @@ use dlock::backend::{
     Acquire, Acquired, Backend, Batch, Grant, Owner, Page, Profile, Release, Released, Renewal,
     Renewed, Replies, StoreError, async_trait,
 };
-use dlock::conformance::{Feature, Outcome, Store, Suite};
+use dlock::conformance::{Fault, Feature, Link, Outcome, Store, Suite};
 use dlock::{Finding, Holder, LockInfo};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -22,10 +23,15 @@ enum Flaw {
     IgnoresCase,
 }
 
-const CAUGHT_BY: [(Flaw, &str); 7] = [
+const CAUGHT_BY: [(Flaw, &str); 9] = [
     (
         Flaw::GrantsHeldKeys,
         "exclusion::a_key_is_busy_until_it_is_unlocked",
+    ),
+    (Flaw::GrantsHeldKeys, "rwlock::a_writer_may_read"),
+    (
+        Flaw::GrantsHeldKeys,
+        "semaphore::permits_and_a_mutex_exclude_each_other",
     ),
     (
         Flaw::ReleasesForAnyone,
@@ -256,6 +262,35 @@ fn a_feature_that_is_declared_unsupported_must_be_refused() {
         .only([case])
         .run();
     assert_eq!(report.failures(), [case]);
+}
+
+#[test]
+fn a_link_that_the_traffic_bypasses_is_noticed() {
+    struct Bypassed;
+    impl Link for Bypassed {
+        fn inflict(&self, _: Fault) {}
+        fn heal(&self) {}
+    }
+    let store = || Store::url("memory://bypassed");
+    let cases = [
+        "links::a_silent_store_fails_a_try",
+        "links::an_outage_is_an_error_that_clears",
+    ];
+    let suite = Suite::new(store()).link(move || (store(), Bypassed));
+    assert_eq!(suite.only(cases).run().failures(), cases);
+}
+
+#[test]
+fn a_store_that_excludes_no_other_process_is_noticed() {
+    let url = "memory://one-process";
+    let suite = Suite::new(Store::url(url)).worker(move || {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_conformance-worker"));
+        command.env("DLOCK_URL", url);
+        command
+    });
+    let case = "processes::a_release_is_sent_before_the_process_exits";
+    let report = suite.only([case]).run();
+    assert!(report.to_string().contains("should be held"), "{report}");
 }
 
 #[test]
