@@ -11,6 +11,8 @@ mod open;
 mod owner;
 #[cfg(any(feature = "etcd", feature = "zookeeper"))]
 mod queue;
+#[cfg(feature = "redis")]
+mod redis;
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
 pub(crate) mod sql;
 mod url;

@@ -10,6 +10,11 @@ pub(crate) fn open(url: StoreUrl, context: Context) -> Result<Arc<dyn Backend>, 
     match url.scheme.split('+').next().unwrap_or_default() {
         "memory" => super::memory::open(url, context),
 
+        #[cfg(feature = "redis")]
+        "redis" | "rediss" | "valkey" | "valkeys" | "redlock" | "redlocks" | "unix" => {
+            super::redis::open(url, context)
+        }
+        #[cfg(not(feature = "redis"))]
         "redis" | "rediss" | "valkey" | "valkeys" | "redlock" | "redlocks" | "unix" => {
             Err(feature_off(&url, "redis"))
         }

@@ -1,0 +1,93 @@
+//! Which node serves which slots.
+
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use redis::Value;
+use tokio::time::{sleep, timeout};
+
+use super::super::super::config::{Address, Config};
+use super::super::super::errors;
+use super::super::super::transport::{Connection, command, parse};
+use super::super::most_telling;
+use crate::backend::{REQUEST_TIMEOUT, StoreError};
+
+/// How long a node has to answer before the next is asked too.
+const HEAD_START: Duration = Duration::from_millis(200);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct SlotMap {
+    /// In the order of their slots.
+    pub ranges: Vec<Range>,
+    pub replicas: Vec<Address>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Range {
+    pub first: usize,
+    pub last: usize,
+    pub primary: Address,
+    pub id: String,
+}
+
+impl SlotMap {
+    /// Takes the first answer from any of `sources`.
+    pub async fn fetch(config: &Config, sources: &[Address]) -> Result<Self, StoreError> {
+        let mut sources = sources.iter();
+        let mut asking = FuturesUnordered::new();
+        let mut failures = Vec::new();
+        let search = async {
+            loop {
+                asking.extend(sources.next().map(|source| Self::ask(config, source)));
+                tokio::select! {
+                    answer = asking.next() => match answer? {
+                        Ok(map) => return Some(map),
+                        Err(error) => failures.push(error),
+                    },
+                    () = sleep(HEAD_START) => {}
+                }
+            }
+        };
+        let found = timeout(REQUEST_TIMEOUT, search).await.ok().flatten();
+        found.ok_or_else(|| most_telling(failures))
+    }
+
+    async fn ask(config: &Config, source: &Address) -> Result<Self, StoreError> {
+        let connection =
+            Connection::open(source, config.tls.as_ref(), &config.login, || ()).await?;
+        let [reply] = connection.ask([command(&["CLUSTER", "SLOTS"])]).await?;
+        let mut map = Self::default();
+        for range in connection.expect::<Vec<Vec<Value>>>(reply)? {
+            let [first, last, primary, replicas @ ..] = range.as_slice() else {
+                return Err(errors::unexpected_reply());
+            };
+            let (primary, id) = parse_node(source, primary)?;
+            map.ranges.push(Range {
+                first: parse(first.clone())?,
+                last: parse(last.clone())?,
+                primary,
+                id,
+            });
+            for replica in replicas {
+                map.replicas.push(parse_node(source, replica)?.0);
+            }
+        }
+        if map.ranges.is_empty() {
+            return Err(StoreError::unavailable(format!(
+                "the cluster at {source} serves no slots"
+            )));
+        }
+        map.ranges.sort_by_key(|range| range.first);
+        Ok(map)
+    }
+}
+
+fn parse_node(source: &Address, node: &Value) -> Result<(Address, String), StoreError> {
+    let Some([host, port, id, ..]) = node.as_sequence() else {
+        return Err(errors::unexpected_reply());
+    };
+    let host: Option<String> = parse(host.clone())?;
+    let address = source.peer(&host.unwrap_or_default(), parse(port.clone())?);
+    Ok((address, parse(id.clone())?))
+}

@@ -1,0 +1,68 @@
+//! One primary of a cluster, kept from holding up the others.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::super::super::config::Address;
+use super::super::super::node::{Delivery, Location, Node};
+use super::super::super::step::{Outcome, Step};
+use super::super::super::{Shared, errors, locked};
+use crate::backend::StoreError;
+
+/// How long a batch waits for one node. Its other steps may be renewals of short leases.
+const PATIENCE: Duration = Duration::from_millis(800);
+
+pub(super) struct Shard {
+    pub node: Arc<Node>,
+    pub address: Address,
+    /// Why steps fail at once, until the node has answered again.
+    failure: Mutex<Option<StoreError>>,
+    is_probing: AtomicBool,
+}
+
+impl Shard {
+    pub fn new(shared: &Arc<Shared>, address: Address, id: String) -> Arc<Self> {
+        Arc::new(Self {
+            node: Node::new(shared, Location::Fixed(address.clone()), id),
+            address,
+            failure: Mutex::default(),
+            is_probing: AtomicBool::new(false),
+        })
+    }
+
+    pub async fn run(
+        self: &Arc<Self>,
+        steps: Vec<Step>,
+        delivery: Delivery,
+    ) -> Result<Vec<Outcome>, StoreError> {
+        if let Some(error) = locked(&self.failure).clone() {
+            self.probe();
+            return Err(error);
+        }
+        // The request goes on by itself, so that a silent link is still found out and replaced.
+        let node = self.node.clone();
+        let request = tokio::spawn(async move { node.run(&steps, delivery).await });
+        let outcomes = match timeout(PATIENCE, request).await {
+            Ok(Ok(outcomes)) => outcomes,
+            Ok(Err(_)) | Err(_) => Err(errors::silent(&self.address)),
+        };
+        outcomes.inspect_err(|error| {
+            *locked(&self.failure) = Some(error.clone());
+            self.probe();
+        })
+    }
+
+    fn probe(self: &Arc<Self>) {
+        if !self.is_probing.swap(true, Relaxed) {
+            let shard = self.clone();
+            tokio::spawn(async move {
+                let outcome = shard.node.echo().await;
+                *locked(&shard.failure) = outcome.err();
+                shard.is_probing.store(false, Relaxed);
+            });
+        }
+    }
+}

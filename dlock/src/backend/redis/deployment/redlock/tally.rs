@@ -1,0 +1,162 @@
+//! What the servers' answers to one step add up to.
+
+use super::super::super::step::{Action, Fences, Outcome, State};
+use super::super::most_telling;
+use crate::backend::{StoreError, StoreErrorKind};
+
+/// One server's answer to a list of steps.
+pub(super) struct Ballot {
+    pub server: usize,
+    pub outcomes: Result<Vec<Outcome>, StoreError>,
+    /// It started less than the longest lease ago, and may have forgotten a hold.
+    pub is_young: bool,
+}
+
+/// How much longer the missing answers are worth waiting for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Patience {
+    /// They cannot change the verdict.
+    None,
+    /// They could improve it, but it is safe as it stands.
+    Brief,
+    /// There is no verdict without them, and the outcome means nothing.
+    Full,
+}
+
+pub(super) struct Tally<'a> {
+    pub ballots: &'a [Ballot],
+    pub servers: usize,
+    pub step: usize,
+}
+
+impl Tally<'_> {
+    pub fn verdict(&self, action: Action) -> (Outcome, Patience) {
+        let yes = self.count(|outcome| matches!(outcome, Outcome::Done | Outcome::Granted(_)));
+        let no = self.count(|outcome| matches!(outcome, Outcome::Missing | Outcome::Busy(_)));
+        let is_hopeless = no > self.servers - self.majority();
+        let has_quorum = self.count(|outcome| !outcome.is_failure()) >= self.majority();
+        match action {
+            Action::Try | Action::Wait | Action::Retry => match self.grant() {
+                Some(fences) => (Outcome::Granted(fences), Patience::None),
+                None if is_hopeless => (self.refusal(), Patience::None),
+                None if no > 0 && has_quorum => (self.refusal(), Patience::Brief),
+                None => self.undecided(),
+            },
+            Action::Inspect if has_quorum => (Outcome::State(self.state().into()), Patience::Brief),
+            Action::Force if has_quorum && yes > 0 => (Outcome::Done, Patience::Brief),
+            Action::Force if has_quorum => (Outcome::Missing, Patience::Brief),
+            // While servers are young, the next owner needs every one of them to be free.
+            Action::Release
+                if yes >= self.majority() && self.ballots.iter().any(|b| b.is_young) =>
+            {
+                (Outcome::Done, Patience::Brief)
+            }
+            _ if yes >= self.majority() => (Outcome::Done, Patience::None),
+            Action::Release if has_quorum && is_hopeless => (Outcome::Missing, Patience::Brief),
+            Action::Release if has_quorum => (Outcome::Done, Patience::Brief),
+            _ if is_hopeless => (Outcome::Missing, Patience::None),
+            _ => self.undecided(),
+        }
+    }
+
+    /// Whether a majority granted this very fence, and so has it stored.
+    pub fn is_stored(&self, fences: Fences) -> bool {
+        let agrees =
+            |outcome: &Outcome| matches!(outcome, Outcome::Granted(f) if f.first == fences.first);
+        self.count(agrees) >= self.majority()
+    }
+
+    fn grant(&self) -> Option<Fences> {
+        let grants = self
+            .answers()
+            .filter_map(|(ballot, outcome)| match outcome {
+                Outcome::Granted(fences) => Some((ballot.is_young, *fences)),
+                _ => None,
+            });
+        let trusted = grants.clone().filter(|(is_young, _)| !is_young).count();
+        if trusted < self.majority() && grants.clone().count() < self.servers {
+            return None;
+        }
+        grants.map(|(_, fences)| fences).reduce(|a, b| Fences {
+            first: a.first.max(b.first),
+            spares: a.spares.min(b.spares),
+        })
+    }
+
+    fn refusal(&self) -> Outcome {
+        let refusals = self.answers().filter_map(|(_, outcome)| match outcome {
+            Outcome::Busy(refusal) => Some(refusal),
+            _ => None,
+        });
+        let holder = refusals.clone().find_map(|refusal| refusal.holder.clone());
+        let soonest = refusals.min_by_key(|refusal| refusal.retry_in).cloned();
+        soonest.map_or(Outcome::Missing, |mut refusal| {
+            refusal.holder = holder;
+            Outcome::Busy(refusal)
+        })
+    }
+
+    /// The holds that enough servers show to keep anyone else from a majority.
+    fn state(&self) -> State {
+        let states = self.answers().filter_map(|(_, outcome)| match outcome {
+            Outcome::State(state) => Some(state),
+            _ => None,
+        });
+        let unheard = self.servers - states.clone().count();
+        let mut copies: Vec<_> = states.clone().flat_map(|state| &state.holds).collect();
+        copies.sort_by_key(|(owner, holder)| (*owner, holder.fence));
+        let by_owner = copies.chunk_by(|a, b| a.0 == b.0);
+        // If a majority agrees on the fence, the middle copy has it.
+        let holds = by_owner
+            .filter(|copies| copies.len() + unheard >= self.majority())
+            .map(|copies| copies[copies.len() / 2].clone());
+        State {
+            holds: holds.collect(),
+            waiters: states.map(|state| state.waiters).max().unwrap_or(0),
+        }
+    }
+
+    fn undecided(&self) -> (Outcome, Patience) {
+        if self.ballots.len() < self.servers {
+            return (Outcome::Missing, Patience::Full);
+        }
+        let failures = self
+            .ballots
+            .iter()
+            .filter_map(|ballot| match &ballot.outcomes {
+                Ok(outcomes) => Some(outcomes[self.step].clone())
+                    .filter(Outcome::is_failure)
+                    .map(Outcome::into_error),
+                Err(error) => Some(error.clone()),
+            });
+        let failures: Vec<_> = failures.collect();
+        let answered = self.servers - failures.len();
+        let mut error = most_telling(failures);
+        if error.kind() == StoreErrorKind::Unavailable {
+            let needed = match answered >= self.majority() {
+                true => "too few agree or have run for `max_lease`",
+                false => "that is no majority",
+            };
+            let servers = self.servers;
+            let message =
+                format!("{answered} of {servers} Redlock servers answered, and {needed}: {error}");
+            error = StoreError::with_source(StoreErrorKind::Unavailable, message, error);
+        }
+        (Outcome::Failed(error), Patience::None)
+    }
+
+    fn answers(&self) -> impl Iterator<Item = (&Ballot, &Outcome)> + Clone {
+        (self.ballots.iter())
+            .filter_map(|ballot| Some((ballot, &ballot.outcomes.as_ref().ok()?[self.step])))
+    }
+
+    fn count(&self, is_counted: impl Fn(&Outcome) -> bool) -> usize {
+        self.answers()
+            .filter(|(_, outcome)| is_counted(outcome))
+            .count()
+    }
+
+    fn majority(&self) -> usize {
+        self.servers / 2 + 1
+    }
+}

@@ -1,0 +1,255 @@
+//! Sentinel: finding the primary, and not trusting one that may have been replaced.
+//!
+//! A primary whose replicas all confirm a write has not been replaced, since its successor is one of
+//! them. Once one is missing, the Sentinels are asked.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use redis::Value;
+use tokio::time::timeout_at;
+
+use super::super::config::{Address, Login};
+use super::super::node::{Confirmation, Link};
+use super::super::transport::{Connection, command};
+use super::super::{Shared, errors, locked};
+use super::most_telling;
+use crate::backend::{REQUEST_TIMEOUT, StoreError};
+
+/// How long the other Sentinels are waited for once enough have answered.
+const LINGER: Duration = Duration::from_millis(250);
+/// How long their answers are relied on.
+const SURVEY_LIFETIME: Duration = Duration::from_secs(1);
+/// The same for answers that stop a primary from being used.
+const DOUBT_LIFETIME: Duration = Duration::from_millis(100);
+
+type Fields = HashMap<String, String>;
+
+pub(in super::super) struct Sentinels {
+    shared: Arc<Shared>,
+    name: String,
+    login: Login,
+    listed: Vec<Address>,
+    roster: Mutex<Roster>,
+    /// Held while asking.
+    last_survey: tokio::sync::Mutex<Option<Survey>>,
+}
+
+#[derive(Default)]
+struct Roster {
+    /// The whole group, if the URL lists only part of it.
+    discovered: Option<Vec<Address>>,
+    connections: HashMap<Address, Connection>,
+    /// How many replicas the primary should have.
+    replicas: usize,
+}
+
+/// What one Sentinel says.
+struct View {
+    sentinel: Address,
+    peers: Vec<Address>,
+    primary: Address,
+    epoch: u64,
+    replicas: usize,
+    is_down: bool,
+    is_being_replaced: bool,
+}
+
+struct Survey {
+    asked: Instant,
+    answered: Instant,
+    views: Vec<View>,
+    failures: Vec<StoreError>,
+    majority: usize,
+}
+
+impl Sentinels {
+    pub fn new(shared: &Arc<Shared>, listed: Vec<Address>, name: String, login: Login) -> Self {
+        Self {
+            shared: shared.clone(),
+            name,
+            login,
+            listed,
+            roster: Mutex::default(),
+            last_survey: tokio::sync::Mutex::default(),
+        }
+    }
+
+    pub async fn find_primary(&self) -> Result<Address, StoreError> {
+        let survey = self.survey(|_| 1).await;
+        match survey.newest() {
+            Some(view) => Ok(view.primary.clone()),
+            None => Err(most_telling(survey.failures)),
+        }
+    }
+
+    /// Decides whether a write with this confirmation counts, and retires the link of an old primary.
+    pub async fn vouch_for(
+        &self,
+        link: &Link,
+        confirmation: Confirmation,
+    ) -> Result<(), StoreError> {
+        if confirmation.replicas >= locked(&self.roster).replicas.max(1) {
+            return Ok(());
+        }
+        let mut last = self.last_survey.lock().await;
+        if let Some(survey) = last
+            .as_ref()
+            .filter(|survey| survey.asked >= confirmation.since)
+        {
+            let verdict = survey.judge(link, confirmation);
+            let lifetime = if verdict.is_ok() {
+                SURVEY_LIFETIME
+            } else {
+                DOUBT_LIFETIME
+            };
+            if survey.answered.elapsed() < lifetime {
+                return verdict;
+            }
+        }
+        let enough = |majority| {
+            if confirmation.replicas > 0 {
+                0
+            } else {
+                majority
+            }
+        };
+        last.insert(self.survey(enough).await)
+            .judge(link, confirmation)
+    }
+
+    /// `enough` says how many answers are needed, given how many make a majority.
+    async fn survey(&self, enough: impl Fn(usize) -> usize) -> Survey {
+        let asked = Instant::now();
+        let discovered = locked(&self.roster).discovered.clone();
+        let group = discovered.as_ref().unwrap_or(&self.listed);
+        let mut majority = group.len() / 2 + 1;
+        let mut answers: FuturesUnordered<_> = group.iter().map(|at| self.ask(at)).collect();
+        let (mut views, mut failures) = (Vec::new(), Vec::new());
+        let mut deadline = asked + REQUEST_TIMEOUT;
+        loop {
+            if views.len() >= enough(majority) {
+                deadline = deadline.min(Instant::now() + LINGER);
+            }
+            match timeout_at(deadline.into(), answers.next()).await {
+                Ok(Some(Ok(view))) => views.push(view),
+                Ok(Some(Err(error))) => failures.push(error),
+                Ok(None) | Err(_) => break,
+            }
+        }
+
+        let mut roster = locked(&self.roster);
+        if let Some(view) = views.iter().max_by_key(|view| view.peers.len()) {
+            let size = view.peers.len() + 1;
+            majority = size.max(self.listed.len()) / 2 + 1;
+            let members = view.peers.iter().chain([&view.sentinel]).cloned();
+            roster.discovered = (size > self.listed.len()).then(|| members.collect());
+            roster.replicas = views.iter().map(|view| view.replicas).max().unwrap_or(0);
+        } else {
+            roster.discovered = None;
+        }
+        Survey {
+            asked,
+            answered: Instant::now(),
+            views,
+            failures,
+            majority,
+        }
+    }
+
+    async fn ask(&self, sentinel: &Address) -> Result<View, StoreError> {
+        // It is put back only once it has answered, so a silent connection is not used again.
+        let kept = locked(&self.roster).connections.remove(sentinel);
+        let questions = || {
+            ["GET-MASTER-ADDR-BY-NAME", "MASTER", "SENTINELS"]
+                .map(|question| command(&["SENTINEL", question, &self.name]))
+        };
+        let mut answered = None;
+        if let Some(connection) = kept {
+            answered = connection.ask(questions()).await.ok().zip(Some(connection));
+        }
+        let ([primary, state, peers], connection) = match answered {
+            Some(answered) => answered,
+            None => {
+                let tls = self.shared.config.tls.as_ref();
+                let connection = Connection::open(sentinel, tls, &self.login, || ()).await?;
+                (connection.ask(questions()).await?, connection)
+            }
+        };
+        match &primary {
+            Value::Nil => {
+                return Err(StoreError::config(format!(
+                    "the Sentinel at {sentinel} knows no primary by the name in the URL"
+                )));
+            }
+            Value::ServerError(error) if error.code() == "NOAUTH" => {
+                return Err(self.login.refused(sentinel));
+            }
+            _ => {}
+        }
+        let (host, port): (String, u16) = connection.expect(primary)?;
+        let state: Fields = connection.expect(state)?;
+        let peers: Vec<Fields> = connection.expect(peers).unwrap_or_default();
+        locked(&self.roster)
+            .connections
+            .insert(sentinel.clone(), connection);
+
+        let primary = Address::tcp(&host, port);
+        // Until a failover ends, the state is still that of the old primary.
+        let is_about_primary = address_in(&state).as_ref() == Some(&primary);
+        let flags = state.get("flags").ok_or_else(errors::unexpected_reply)?;
+        let number = |name: &str| {
+            state
+                .get(name)
+                .and_then(|text| text.parse().ok())
+                .unwrap_or(0)
+        };
+        Ok(View {
+            sentinel: sentinel.clone(),
+            peers: peers.iter().filter_map(address_in).collect(),
+            primary,
+            epoch: number("config-epoch"),
+            replicas: number("num-slaves") as usize,
+            is_down: is_about_primary && flags.contains("_down"),
+            is_being_replaced: is_about_primary && flags.contains("failover_in_progress"),
+        })
+    }
+}
+
+impl Survey {
+    fn newest(&self) -> Option<&View> {
+        self.views.iter().max_by_key(|view| view.epoch)
+    }
+
+    fn judge(&self, link: &Link, confirmation: Confirmation) -> Result<(), StoreError> {
+        let address = link.connection.address();
+        let mut naming_it = self.views.iter().filter(|view| view.primary == *address);
+        let problem = if self.newest().is_some_and(|view| view.primary != *address) {
+            if self.asked >= link.opened {
+                link.retire();
+            }
+            "has been replaced"
+        } else if naming_it.clone().any(|view| view.is_being_replaced) {
+            "is being replaced"
+        } else if confirmation.replicas == 0
+            && naming_it.by_ref().filter(|view| !view.is_down).count() < self.majority
+        {
+            "has no replica, and no majority of Sentinels vouches for it"
+        } else {
+            return Ok(());
+        };
+        Err(StoreError::unavailable(format!(
+            "the primary at {address} {problem}"
+        )))
+    }
+}
+
+fn address_in(fields: &Fields) -> Option<Address> {
+    Some(Address::tcp(
+        fields.get("ip")?,
+        fields.get("port")?.parse().ok()?,
+    ))
+}

@@ -1,0 +1,319 @@
+//! Redis and Valkey: one server, Sentinel, Cluster and Redlock.
+//!
+//! A lock is one key with a time to live, which only a script that has checked the owner changes. A
+//! batch becomes [`Step`]s, the [`Deployment`] decides which servers perform them, and each server runs
+//! one script for all of its steps.
+
+mod config;
+mod deployment;
+mod errors;
+mod names;
+mod node;
+mod script;
+mod step;
+mod tls;
+mod transport;
+
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use once_cell::sync::OnceCell;
+
+use self::config::{Config, Layout, Topology};
+use self::deployment::Deployment;
+use self::step::{Action, Outcome, Step, run_unless_refused};
+use super::{
+    Acquire, Acquired, Backend, Batch, Context, Grant, Owner, Page, Profile, Released, Renewed,
+    Replies, StoreError, StoreUrl, async_trait,
+};
+use crate::{Finding, LockInfo, Mode};
+
+pub(super) fn open(url: StoreUrl, context: Context) -> Result<Arc<dyn Backend>, StoreError> {
+    let (config, topology) = config::parse(url)?;
+    let shared = Arc::new(Shared {
+        config,
+        process: script::record::describe(context.process()),
+        context,
+        warned: AtomicU8::new(0),
+    });
+    Ok(Arc::new(Redis {
+        shared,
+        topology,
+        deployment: OnceCell::new(),
+        connecting: tokio::sync::Mutex::default(),
+        waiting: Mutex::default(),
+    }))
+}
+
+struct Redis {
+    shared: Arc<Shared>,
+    topology: Topology,
+    deployment: OnceCell<Deployment>,
+    /// Held while first connecting. It keeps the last failure, for the calls that waited meanwhile.
+    connecting: tokio::sync::Mutex<Option<(Instant, StoreError)>>,
+    /// The owners that have a place in a queue, with their tickets.
+    waiting: Mutex<HashMap<Owner, u64>>,
+}
+
+/// What every part of one client needs.
+struct Shared {
+    config: Config,
+    context: Context,
+    /// This process, as a hold records it.
+    process: String,
+    /// One bit for each [`Gap`] that has been reported.
+    warned: AtomicU8,
+}
+
+/// Something that a server withholds, and that dlock can do without.
+#[derive(Clone, Copy)]
+enum Gap {
+    Info = 1,
+    Wait = 2,
+    PubSub = 4,
+}
+
+#[async_trait]
+impl Backend for Redis {
+    fn profile(&self) -> Profile {
+        Profile {
+            batch_size: 256,
+            batches_in_flight: 4,
+            entries_expire: true,
+        }
+    }
+
+    async fn execute(&self, batch: &Batch) -> Result<Replies, StoreError> {
+        let steps = self.steps_for(batch);
+        let tickets = &steps[steps.len() - batch.acquires.len()..];
+        let ticket = tickets
+            .iter()
+            .map(|step| step.task.ticket)
+            .max()
+            .unwrap_or(0);
+        let deployment = self.deployment().await?;
+        let outcomes = match steps.iter().any(|step| self.refuse(step).is_some()) {
+            true => {
+                run_unless_refused(
+                    &steps,
+                    |step| self.refuse(step),
+                    |steps| deployment.run(steps),
+                )
+                .await?
+            }
+            false => deployment.run(steps).await?,
+        };
+        Ok(self.replies_to(batch, outcomes, ticket))
+    }
+
+    async fn inspect(&self, key: &str) -> Result<LockInfo, StoreError> {
+        self.deployment().await?.inspect(key).await
+    }
+
+    async fn list(&self, prefix: &str, cursor: Option<&str>) -> Result<Page, StoreError> {
+        self.deployment().await?.list(prefix, cursor).await
+    }
+
+    async fn force_unlock(&self, key: &str) -> Result<bool, StoreError> {
+        self.deployment().await?.force_unlock(key).await
+    }
+
+    async fn ping(&self) -> Result<(), StoreError> {
+        self.deployment().await?.ping().await
+    }
+
+    async fn check(&self) -> Result<Vec<Finding>, StoreError> {
+        let mut findings = self.deployment().await?.check().await?;
+        findings.push(match self.shared.config.layout {
+            Layout::String => Finding::Guarantee(
+                "Fences keep rising after a loss of data, unless the server's clock goes back."
+                    .into(),
+            ),
+            Layout::Redisson => Finding::Weakness(
+                "Redisson's fence counters start again after a loss of data; use the default \
+                 layout for locks that Java does not share."
+                    .into(),
+            ),
+        });
+        Ok(findings)
+    }
+
+    async fn close(&self) {
+        if let Some(deployment) = self.deployment.get() {
+            deployment.close().await;
+        }
+    }
+}
+
+impl Redis {
+    async fn deployment(&self) -> Result<&Deployment, StoreError> {
+        if let Some(deployment) = self.deployment.get() {
+            return Ok(deployment);
+        }
+        let asked = Instant::now();
+        let mut failure = self.connecting.lock().await;
+        match (self.deployment.get(), &*failure) {
+            (Some(deployment), _) => return Ok(deployment),
+            (None, Some((at, error))) if asked < *at => return Err(error.clone()),
+            (None, _) => {}
+        }
+        let connected = Box::pin(Deployment::connect(&self.shared, &self.topology)).await;
+        let deployment =
+            connected.inspect_err(|error| *failure = Some((Instant::now(), error.clone())))?;
+        Ok(self.deployment.get_or_init(|| deployment))
+    }
+
+    fn refuse(&self, step: &Step) -> Option<StoreError> {
+        let is_redisson = self.shared.config.layout == Layout::Redisson;
+        (is_redisson && step.task.mode != Mode::Exclusive)
+            .then(|| StoreError::unsupported("layout=redisson has no read locks or semaphores"))
+    }
+
+    fn steps_for(&self, batch: &Batch) -> Vec<Step> {
+        let mut waiting = locked(&self.waiting);
+        let mut steps = Vec::with_capacity(batch.len());
+        for release in &batch.releases {
+            if !waiting.is_empty() {
+                waiting.remove(&release.owner);
+            }
+            let (key, terms) = (&release.key, &release.terms);
+            steps.push(Step::new(
+                Action::Release,
+                key,
+                release.owner,
+                terms,
+                release.keep,
+            ));
+        }
+        for renewal in &batch.renewals {
+            let (key, terms) = (&renewal.key, &renewal.terms);
+            let duration = match terms.renew {
+                true => terms.lease.max(renewal.keep),
+                false => Duration::ZERO,
+            };
+            steps.push(Step::new(
+                Action::Renew,
+                key,
+                renewal.owner,
+                terms,
+                duration,
+            ));
+        }
+        // Independent servers see requests in different orders, so their queues are sorted by time.
+        let new_ticket = match self.topology {
+            Topology::Redlock { .. } => deployment::wall_clock_micros(),
+            _ => 0,
+        };
+        for Acquire {
+            key,
+            owner,
+            terms,
+            wait,
+        } in &batch.acquires
+        {
+            let (action, ticket) = match waiting.get(owner) {
+                Some(ticket) => (Action::Retry, *ticket),
+                None if *wait => (Action::Wait, new_ticket),
+                None => (Action::Try, 0),
+            };
+            let mut step = Step::new(action, key, *owner, terms, terms.lease.max(terms.min_hold));
+            step.task.ticket = ticket;
+            steps.push(step);
+        }
+        shrink_if_sparse(&mut waiting);
+        steps
+    }
+
+    /// `ticket` is that of the owners that have just begun to wait.
+    fn replies_to(&self, batch: &Batch, outcomes: Vec<Outcome>, ticket: u64) -> Replies {
+        let mut outcomes = outcomes.into_iter();
+        let releases = outcomes.by_ref().take(batch.releases.len());
+        let releases = releases.map(|outcome| match outcome {
+            Outcome::Done => Ok(Released::Freed),
+            Outcome::Missing => Ok(Released::Absent),
+            other => Err(other.into_error()),
+        });
+        let releases = releases.collect();
+        let renewals = batch.renewals.iter().zip(outcomes.by_ref());
+        let renewals = renewals.map(|(renewal, outcome)| match outcome {
+            Outcome::Done => Ok(Renewed::Held {
+                valid_for: renewal.terms.lease,
+            }),
+            Outcome::Missing => Ok(Renewed::Gone),
+            other => Err(other.into_error()),
+        });
+        let renewals = renewals.collect();
+        let mut waiting = locked(&self.waiting);
+        let acquires = batch.acquires.iter().zip(outcomes);
+        let acquires = acquires.map(|(acquire, outcome)| match outcome {
+            Outcome::Granted(fences) => {
+                if !waiting.is_empty() {
+                    waiting.remove(&acquire.owner);
+                }
+                Ok(Acquired::Granted(Grant {
+                    fence: fences.first,
+                    spare_fences: fences.spares,
+                    valid_for: acquire.terms.lease,
+                }))
+            }
+            Outcome::Busy(refusal) => {
+                if acquire.wait {
+                    waiting.entry(acquire.owner).or_insert(ticket);
+                }
+                Ok(Acquired::Busy {
+                    holder: refusal.holder,
+                    retry_in: refusal.retry_in,
+                })
+            }
+            other => Err(other.into_error()),
+        });
+        Replies {
+            releases,
+            renewals,
+            acquires: acquires.collect(),
+        }
+    }
+}
+
+impl Shared {
+    fn warn_once(&self, gap: Gap) {
+        if self.warned.fetch_or(gap as u8, Relaxed) & gap as u8 == 0 {
+            tracing::warn!(target: "dlock", "{}", gap.describe());
+        }
+    }
+
+    fn has_warned(&self, gap: Gap) -> bool {
+        self.warned.load(Relaxed) & gap as u8 != 0
+    }
+}
+
+impl Gap {
+    fn describe(self) -> &'static str {
+        match self {
+            Self::Info => {
+                "Redis refuses INFO, so dlock cannot see eviction, or replicas that come and go; \
+                 allow INFO, or check maxmemory-policy yourself and set `replicas` in the URL."
+            }
+            Self::Wait => {
+                "Redis refuses WAIT, so a failover can forget a lock that its replicas lack; allow WAIT."
+            }
+            Self::PubSub => {
+                "Redis refuses pub/sub, so waiters poll; allow PUBLISH and SUBSCRIBE on the \
+                 channels under the prefix."
+            }
+        }
+    }
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Gives back the memory of a burst.
+fn shrink_if_sparse(map: &mut HashMap<Owner, u64>) {
+    if map.capacity() > 4096.max(8 * map.len()) {
+        map.shrink_to(2 * map.len());
+    }
+}

@@ -1,0 +1,56 @@
+//! What a server says about itself.
+
+use std::time::Duration;
+
+use redis::Value;
+
+/// The parts of `INFO` that matter to locks.
+#[derive(Clone, Debug, Default)]
+pub(in super::super) struct Facts {
+    /// It changes with every start.
+    pub run_id: String,
+    /// Never more than the true time since the start.
+    pub uptime: Duration,
+    pub is_replica: bool,
+    pub is_clustered: bool,
+    /// The replicas that have finished their first copy.
+    pub replicas: usize,
+    /// The policy by which it may evict keys.
+    pub eviction: Option<String>,
+    pub appends_to_disk: bool,
+}
+
+impl Facts {
+    /// `None` if the server refused to tell.
+    pub fn parse(reply: &Value) -> Option<Self> {
+        let Value::BulkString(text) = reply else {
+            return None;
+        };
+        let text = String::from_utf8_lossy(text);
+        let mut facts = Self::default();
+        let mut is_limited = false;
+        for (name, value) in text.lines().filter_map(|line| line.split_once(':')) {
+            match name {
+                "run_id" => facts.run_id = value.into(),
+                "uptime_in_seconds" => {
+                    // It is the difference of two times that were each rounded down.
+                    let seconds = value.parse::<u32>().unwrap_or(0).saturating_sub(1);
+                    facts.uptime = Duration::from_secs(seconds.into());
+                }
+                "role" => facts.is_replica = value != "master",
+                "cluster_enabled" => facts.is_clustered = value == "1",
+                "maxmemory" => is_limited = value != "0",
+                "maxmemory_policy" if value != "noeviction" => {
+                    facts.eviction = Some(value.escape_debug().to_string());
+                }
+                "aof_enabled" => facts.appends_to_disk = value == "1",
+                _ if name.starts_with("slave") && value.contains("state=online") => {
+                    facts.replicas += 1;
+                }
+                _ => {}
+            }
+        }
+        facts.eviction.take_if(|_| !is_limited);
+        Some(facts)
+    }
+}

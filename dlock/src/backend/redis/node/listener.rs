@@ -1,0 +1,207 @@
+//! The connection on which a client hears that its turn has come, or that its hold was removed.
+
+use std::collections::HashMap;
+use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use redis::{Cmd, Value};
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::sync::{Notify, mpsc};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::super::config::Address;
+use super::super::script::record;
+use super::super::transport::{self, Background, command};
+use super::super::{Gap, Shared, locked};
+use super::link::Life;
+use crate::backend::{Key, REQUEST_TIMEOUT};
+
+/// A process that takes a free lock and soon exits never needs a second connection.
+const START_DELAY: Duration = Duration::from_millis(50);
+const RETRY_DELAY: Duration = Duration::from_secs(3);
+/// After this much silence the server is asked whether it is still there.
+const HEARTBEAT: Duration = Duration::from_secs(4);
+
+pub(in super::super) struct Listener {
+    state: Arc<State>,
+    requests: mpsc::UnboundedSender<Cmd>,
+    _task: Background,
+}
+
+struct State {
+    shared: Arc<Shared>,
+    address: Address,
+    channel: Vec<u8>,
+    is_clustered: bool,
+    is_listening: AtomicBool,
+    needed: Notify,
+    /// Redisson's channels for the keys that are awaited from it.
+    watched: Mutex<HashMap<Vec<u8>, Key>>,
+}
+
+enum Ending {
+    Refused,
+    Broken,
+}
+
+impl Listener {
+    pub(super) fn start(
+        shared: &Arc<Shared>,
+        address: &Address,
+        stem: &[u8],
+        is_clustered: bool,
+        life: &Arc<Life>,
+    ) -> Self {
+        let client = format!("client:{:016x}", shared.context.client());
+        let state = Arc::new(State {
+            shared: shared.clone(),
+            address: address.clone(),
+            channel: [stem, client.as_bytes()].concat(),
+            is_clustered,
+            is_listening: AtomicBool::new(false),
+            needed: Notify::new(),
+            watched: Mutex::default(),
+        });
+        let (requests, inbox) = mpsc::unbounded_channel();
+        let _task = Background::spawn(state.clone().run(inbox, life.clone()));
+        Self {
+            state,
+            requests,
+            _task,
+        }
+    }
+
+    pub fn is_listening(&self) -> bool {
+        self.state.is_listening.load(Relaxed)
+    }
+
+    /// Connects now, if it has not yet.
+    pub fn hurry(&self) {
+        self.state.needed.notify_one();
+    }
+
+    /// Starts or stops listening for Redisson's release of a key.
+    pub(super) fn watch_redisson(&self, key: &Key, watch: bool) {
+        let mut watched = locked(&self.state.watched);
+        if !self.is_listening() || (!watch && watched.is_empty()) {
+            return;
+        }
+        let names = &self.state.shared.config.names;
+        let channel = names.redisson("redisson_lock__channel", key).into_bytes();
+        let (changed, verbs) = match watch {
+            true => (
+                watched.insert(channel.clone(), key.clone()).is_none(),
+                ["SUBSCRIBE", "SSUBSCRIBE"],
+            ),
+            false => (
+                watched.remove(&channel).is_some(),
+                ["UNSUBSCRIBE", "SUNSUBSCRIBE"],
+            ),
+        };
+        let forms = 1 + usize::from(self.state.is_clustered);
+        for verb in verbs.iter().take(forms).filter(|_| changed) {
+            let mut request = command(&[verb]);
+            request.arg(channel.as_slice());
+            let _ = self.requests.send(request);
+        }
+    }
+}
+
+impl State {
+    async fn run(self: Arc<Self>, mut inbox: mpsc::UnboundedReceiver<Cmd>, life: Arc<Life>) {
+        let _ = timeout(START_DELAY, self.needed.notified()).await;
+        loop {
+            let ending = self.listen(&mut inbox).await;
+            if self.is_listening.swap(false, Relaxed) {
+                return life.end();
+            }
+            match ending {
+                Ending::Refused => return self.shared.warn_once(Gap::PubSub),
+                Ending::Broken => sleep(RETRY_DELAY).await,
+            }
+        }
+    }
+
+    async fn listen(&self, inbox: &mut mpsc::UnboundedReceiver<Cmd>) -> Ending {
+        let config = &self.shared.config;
+        let Ok(socket) = transport::dial(&self.address, config.tls.as_ref()).await else {
+            return Ending::Broken;
+        };
+        let (reader, mut writer) = tokio::io::split(socket);
+        let start = (Default::default(), reader);
+        let mut incoming = pin!(stream::unfold(start, |(mut decoder, mut reader)| async {
+            let value = redis::parse_redis_value_async(&mut decoder, &mut reader).await;
+            Some((value.ok()?, (decoder, reader)))
+        }));
+        let mut subscribe = command(&["SUBSCRIBE"]);
+        subscribe.arg(self.channel.as_slice());
+        let mut outgoing: Vec<_> = config.login.command().into_iter().collect();
+        outgoing.push(subscribe);
+
+        let mut is_answer_due = true;
+        let mut deadline = Instant::now() + REQUEST_TIMEOUT;
+        loop {
+            for request in outgoing.drain(..) {
+                if !send(&mut writer, &request).await {
+                    return Ending::Broken;
+                }
+            }
+            tokio::select! {
+                Some(request) = inbox.recv() => outgoing.push(request),
+                value = timeout_at(deadline, incoming.next()) => match value {
+                    Ok(Some(Value::ServerError(error))) if !self.is_listening.load(Relaxed) => {
+                        let is_full = error.details().is_some_and(|text| text.starts_with("max number"));
+                        return if is_full { Ending::Broken } else { Ending::Refused };
+                    }
+                    Ok(Some(value)) => {
+                        self.hear(&value);
+                        (is_answer_due, deadline) = (false, Instant::now() + HEARTBEAT);
+                    }
+                    Err(_) if !is_answer_due => {
+                        outgoing.push(command(&["PING"]));
+                        (is_answer_due, deadline) = (true, Instant::now() + REQUEST_TIMEOUT);
+                    }
+                    Ok(None) | Err(_) => return Ending::Broken,
+                },
+            }
+        }
+    }
+
+    fn hear(&self, value: &Value) -> Option<()> {
+        let context = &self.shared.context;
+        let names = &self.shared.config.names;
+        let [Value::BulkString(kind), Value::BulkString(channel), body] = value.as_sequence()?
+        else {
+            return None;
+        };
+        if *channel != self.channel {
+            // A confirmed subscription wakes too, since the release may have come just before it.
+            let key = locked(&self.watched).get(channel)?.clone();
+            context.wake(&key);
+        } else if kind == b"subscribe" {
+            self.is_listening.store(true, Relaxed);
+            context.reconnected();
+        } else if let Value::BulkString(message) = body {
+            match message.split_first()? {
+                (b'w', name) => context.wake(names.key_of(name)?),
+                (b'l', rest) => {
+                    let (owner, name) = record::split_owner(rest)?;
+                    context.lost(names.key_of(name)?, owner);
+                }
+                _ => {}
+            }
+        }
+        Some(())
+    }
+}
+
+async fn send(writer: &mut (impl AsyncWrite + Unpin), request: &Cmd) -> bool {
+    let send = async {
+        writer.write_all(&request.get_packed_command()).await?;
+        writer.flush().await
+    };
+    matches!(timeout(REQUEST_TIMEOUT, send).await, Ok(Ok(())))
+}

@@ -1,0 +1,143 @@
+//! Waiting for replicas, so that a failover forgets nothing that a client was told.
+
+use std::time::{Duration, Instant};
+
+use redis::{Cmd, Value};
+
+use super::super::transport::{Connection, command};
+use super::super::{Gap, errors, locked};
+use super::link::Link;
+use crate::backend::StoreError;
+
+/// `WAIT` stalls its connection, so all the batches in flight must fit in one request's time-out.
+const WAIT_MILLIS: u32 = 400;
+const PROBE_MILLIS: &str = "100";
+/// How long a replica that fell behind the others is left out.
+const LAG_TIME: Duration = Duration::from_secs(5);
+
+pub(super) struct Replicas {
+    pinned: Option<usize>,
+    pub online: usize,
+    /// How many kept up when some did not, and when that was.
+    keeping_up: Option<(usize, Instant)>,
+    can_wait: bool,
+    last: Confirmation,
+}
+
+/// How many replicas have a write.
+#[derive(Clone, Copy, Debug)]
+pub(in super::super) struct Confirmation {
+    pub replicas: usize,
+    /// When that number last fell.
+    pub since: Instant,
+}
+
+impl Replicas {
+    pub fn new(pinned: Option<usize>, online: usize) -> Self {
+        Self {
+            pinned,
+            online,
+            keeping_up: None,
+            can_wait: true,
+            last: Confirmation {
+                replicas: online,
+                since: Instant::now(),
+            },
+        }
+    }
+
+    /// All of them, since any may be the one that is promoted.
+    pub fn to_wait_for(&self) -> usize {
+        match (self.pinned, self.keeping_up) {
+            (Some(pinned), _) => pinned,
+            _ if !self.can_wait => 0,
+            (_, Some((count, since))) if since.elapsed() < LAG_TIME => count.min(self.online),
+            _ => self.online,
+        }
+    }
+
+    /// The fewest that must confirm a write.
+    pub fn required(&self) -> usize {
+        self.pinned.unwrap_or_else(|| self.to_wait_for().min(1))
+    }
+
+    fn record(&mut self, confirmed: usize) -> Confirmation {
+        if confirmed > 0 && confirmed < self.to_wait_for() {
+            self.keeping_up = Some((confirmed, Instant::now()));
+        }
+        if confirmed < self.last.replicas {
+            self.last.since = Instant::now();
+        }
+        self.last.replicas = confirmed;
+        self.last
+    }
+}
+
+pub(super) fn wait_command(replicas: usize) -> Cmd {
+    let mut wait = command(&["WAIT"]);
+    wait.arg(replicas).arg(WAIT_MILLIS);
+    wait
+}
+
+/// Counts the replicas of a server that has no `INFO`.
+pub(super) async fn probe(connection: &Connection) -> Result<usize, StoreError> {
+    let [reply] = connection
+        .ask([command(&["WAIT", "1", PROBE_MILLIS])])
+        .await?;
+    Ok(connection.expect(reply).unwrap_or(0))
+}
+
+impl Link {
+    /// The fewest replicas that must confirm a write now.
+    pub fn required_replicas(&self) -> usize {
+        locked(&self.replicas).required()
+    }
+
+    /// Judges the reply to a `WAIT` for `awaited` replicas. The outer error makes the link unfit.
+    pub(super) async fn confirm(
+        &self,
+        mut awaited: usize,
+        mut reply: Option<Value>,
+    ) -> Result<Result<Confirmation, StoreError>, StoreError> {
+        let address = self.connection.address();
+        if reply.is_none() {
+            // The facts that came with this very write may show a first replica.
+            awaited = locked(&self.replicas).to_wait_for();
+            if awaited > 0 {
+                reply = self
+                    .connection
+                    .ask([wait_command(awaited)])
+                    .await?
+                    .into_iter()
+                    .next();
+            }
+        }
+        let confirmed = match reply {
+            None => 0,
+            Some(Value::ServerError(error)) if errors::is_forbidden(&errors::text_of(&error)) => {
+                if self.shared.config.replicas.is_some() {
+                    return Ok(Err(StoreError::config(format!(
+                        "the URL's `replicas` needs WAIT, which Redis at {address} refuses"
+                    ))));
+                }
+                self.shared.warn_once(Gap::Wait);
+                locked(&self.replicas).can_wait = false;
+                0
+            }
+            Some(reply) => self.connection.expect(reply)?,
+        };
+        if confirmed < awaited {
+            // A replica that has left is no reason to stop.
+            let [info] = self.connection.ask([command(&["INFO"])]).await?;
+            self.learn(&info)?;
+        }
+        let mut replicas = locked(&self.replicas);
+        let required = replicas.required();
+        Ok(match confirmed < required {
+            true => Err(StoreError::unavailable(format!(
+                "{confirmed} replicas of Redis at {address} confirmed the write, and {required} must"
+            ))),
+            false => Ok(replicas.record(confirmed)),
+        })
+    }
+}

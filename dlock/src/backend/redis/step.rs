@@ -1,0 +1,183 @@
+//! What one server is asked to do to one lock, and what it answers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::config::Address;
+use crate::backend::{Key, Owner, StoreError, Terms};
+use crate::{Holder, Mode, Process};
+
+#[derive(Clone, Debug)]
+pub(super) struct Step {
+    pub key: Key,
+    pub owner: Owner,
+    pub task: Task,
+}
+
+/// All of a step but its key and owner. Neighbours with equal tasks share one description.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Task {
+    pub action: Action,
+    pub mode: Mode,
+    /// How long the hold is to last from now. Zero leaves a renewed hold as it is.
+    pub duration: Duration,
+    /// The fence that [`Action::Stamp`], [`Action::Refill`] and [`Action::Yield`] refer to.
+    pub fence: u64,
+    /// Orders the queue. Zero joins at the end.
+    pub ticket: u64,
+    pub value: Option<Arc<str>>,
+}
+
+/// The functions of `script/actions.lua`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Action {
+    Release,
+    Renew,
+    /// Acquires, or leaves nothing.
+    Try,
+    /// Acquires, or joins the queue.
+    Wait,
+    /// As `Wait`, for an owner that is in the queue.
+    Retry,
+    Force,
+    Inspect,
+    Stamp,
+    Refill,
+    Yield,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Outcome {
+    Done,
+    /// There was no such hold.
+    Missing,
+    Granted(Fences),
+    Busy(Refusal),
+    State(Box<State>),
+    /// The key's slot is on another node of the cluster.
+    Moved,
+    /// The key's slot is on its way to this node of the cluster, and the key is not here.
+    Migrating(Box<Address>),
+    /// The script could not finish this step.
+    Aborted(StoreError),
+    Failed(StoreError),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Fences {
+    pub first: u64,
+    pub spares: u32,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Refusal {
+    pub holder: Option<Process>,
+    pub retry_in: Duration,
+    /// Another library holds the key.
+    pub foreign: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct State {
+    /// Another library's hold has no owner.
+    pub holds: Vec<(Option<Owner>, Holder)>,
+    pub waiters: usize,
+}
+
+impl Step {
+    pub fn new(action: Action, key: &Key, owner: Owner, terms: &Terms, duration: Duration) -> Self {
+        let mut step = Self::about(action, key.clone());
+        step.owner = owner;
+        step.task.mode = terms.mode;
+        step.task.duration = duration;
+        if action != Action::Release {
+            step.task.value.clone_from(&terms.value);
+        }
+        step
+    }
+
+    /// A step on behalf of no owner.
+    pub fn about(action: Action, key: Key) -> Self {
+        Self {
+            key,
+            owner: Owner::from_u128(0),
+            task: Task {
+                action,
+                mode: Mode::Exclusive,
+                duration: Duration::ZERO,
+                fence: 0,
+                ticket: 0,
+                value: None,
+            },
+        }
+    }
+
+    /// Another action on the same hold.
+    pub fn follow_up(&self, action: Action, fence: u64) -> Self {
+        let mut step = self.clone();
+        step.task.action = action;
+        step.task.fence = fence;
+        step
+    }
+}
+
+impl Action {
+    pub fn acquires(self) -> bool {
+        matches!(self, Self::Try | Self::Wait | Self::Retry)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Release => "release",
+            Self::Renew => "renew",
+            Self::Try => "try",
+            Self::Wait => "wait",
+            Self::Retry => "retry",
+            Self::Force => "force",
+            Self::Inspect => "inspect",
+            Self::Stamp => "stamp",
+            Self::Refill => "refill",
+            Self::Yield => "yield",
+        }
+    }
+}
+
+impl Outcome {
+    pub fn is_failure(&self) -> bool {
+        matches!(
+            self,
+            Self::Moved | Self::Migrating(_) | Self::Aborted(_) | Self::Failed(_)
+        )
+    }
+
+    /// The error for an outcome that is not one of those its step can have.
+    pub fn into_error(self) -> StoreError {
+        match self {
+            Self::Aborted(error) | Self::Failed(error) => error,
+            Self::Moved | Self::Migrating(_) => {
+                StoreError::unavailable("the key's slot is moving to another node of the cluster")
+            }
+            _ => super::errors::unexpected_reply(),
+        }
+    }
+}
+
+/// Has `run` perform the steps that `refuse` has no error for, and gives every step its outcome.
+pub(super) async fn run_unless_refused<F>(
+    steps: &[Step],
+    refuse: impl Fn(&Step) -> Option<StoreError>,
+    run: impl FnOnce(Vec<Step>) -> F,
+) -> Result<Vec<Outcome>, StoreError>
+where
+    F: Future<Output = Result<Vec<Outcome>, StoreError>>,
+{
+    let refusals: Vec<_> = steps.iter().map(refuse).collect();
+    let allowed = steps.iter().zip(&refusals).filter(|(_, no)| no.is_none());
+    let allowed: Vec<_> = allowed.map(|(step, _)| step.clone()).collect();
+    let mut outcomes = match allowed.is_empty() {
+        true => Vec::new().into_iter(),
+        false => run(allowed).await?.into_iter(),
+    };
+    let merge = |refusal: Option<_>| refusal.map(Outcome::Failed).or_else(|| outcomes.next());
+    Ok(refusals.into_iter().filter_map(merge).collect())
+}
