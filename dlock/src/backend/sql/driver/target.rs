@@ -3,7 +3,7 @@
 use sqlx::ConnectOptions;
 
 #[cfg(any(feature = "postgres", feature = "mysql"))]
-use super::tls::{Tls, TlsMode};
+use super::tls::{Tls, TlsMode, prepare_verify_ca};
 use crate::backend::sql::dialect::Dialect;
 use crate::backend::{StoreError, StoreUrl};
 
@@ -69,6 +69,10 @@ impl Target {
                 TlsMode::VerifyFull => PgSslMode::VerifyFull,
             })),
         );
+        // The mode may also come from `PGSSLMODE`.
+        if matches!(options.get_ssl_mode(), PgSslMode::VerifyCa) {
+            prepare_verify_ca();
+        }
         Ok(Self::Postgres(options))
     }
 
@@ -97,6 +101,9 @@ impl Target {
                 TlsMode::VerifyFull => MySqlSslMode::VerifyIdentity,
             })),
         );
+        if tls.mode == Some(TlsMode::VerifyCa) {
+            prepare_verify_ca();
+        }
         // These may come with a URL that the application shares. The table holds no text or dates.
         for unused in ["charset", "collation", "timezone"] {
             url.take(unused);

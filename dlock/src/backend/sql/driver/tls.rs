@@ -58,6 +58,14 @@ impl Tls {
     }
 }
 
+/// For `verify-ca` alone, sqlx asks rustls for the process's provider, and rustls panics if none is
+/// installed and two are compiled in. One that the application has installed stays.
+pub fn prepare_verify_ca() {
+    #[cfg(feature = "tls")]
+    #[allow(deprecated, reason = "it is the provider that sqlx uses for the rest")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
 fn parse_mode(name: &str, text: &str) -> Result<TlsMode, StoreError> {
     match &*text.to_ascii_lowercase().replace('_', "-") {
         "disable" | "disabled" => Ok(TlsMode::Disable),
