@@ -3,6 +3,7 @@
 //! The floor row says when the next sweep is due, so a fleet sweeps no more often than one client.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -16,7 +17,11 @@ use super::table::{FLOOR, Row};
 use super::{duration, micros};
 use crate::backend::StoreError;
 
-const INTERVAL: Duration = Duration::from_secs(5);
+const INTERVAL: Duration = Duration::from_secs(4);
+
+/// How long after a sweep is due a client starts it, so that one of a fleet goes first and spares the
+/// rest, and so that no sweep competes with the call that found it due.
+const DELAY_MS: Range<u64> = 1000..2000;
 
 /// The rows looked at in one transaction.
 const PAGE: usize = 2000;
@@ -67,8 +72,8 @@ impl Sweeper {
     pub async fn run(&self) {
         loop {
             self.used.notified().await;
-            let due = self.notes().due;
-            sleep_until(due.unwrap_or_else(Instant::now)).await;
+            let due = self.notes().due.unwrap_or_else(Instant::now);
+            sleep_until(due + Duration::from_millis(fastrand::u64(DELAY_MS))).await;
             if let Err(error) = self.catch_up().await {
                 tracing::debug!(%error, "could not sweep the lock table");
                 tokio::time::sleep(INTERVAL).await;
