@@ -20,7 +20,8 @@ impl Dialect {
     /// after the request arrived.
     pub fn now(self) -> &'static str {
         match self {
-            Self::Postgres => "CAST(extract(epoch FROM now()) * 1000000 AS bigint)",
+            // This is planned much faster than `extract`, and a float holds the microseconds whole.
+            Self::Postgres => "(date_part('epoch', now()) * float8 '1e6')::bigint",
             // Unlike `UNIX_TIMESTAMP`, this depends on no time zone and does not end in 2038.
             Self::MySql => "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))",
             Self::Sqlite => "(CAST(round(unixepoch('subsec') * 1000) AS INTEGER) * 1000)",
@@ -51,8 +52,8 @@ impl Dialect {
 
     pub fn concat(self, parts: &[&str]) -> String {
         match self {
-            Self::MySql => format!("CONCAT({})", parts.join(", ")),
-            Self::Postgres | Self::Sqlite => parts.join(" || "),
+            Self::Postgres | Self::MySql => format!("concat({})", parts.join(", ")),
+            Self::Sqlite => parts.join(" || "),
         }
     }
 
@@ -66,16 +67,28 @@ impl Dialect {
         }
     }
 
-    /// Inserts `rows` in their order, and applies `changes` to those that exist.
-    pub fn upsert(self, table: &str, rows: &str, changes: &str) -> String {
+    /// Inserts `rows` in their order. Those that exist and meet `condition` get new values in some
+    /// columns, which MySQL assigns from left to right.
+    pub fn upsert(
+        self,
+        table: &str,
+        rows: &str,
+        changes: &[(&str, String)],
+        condition: &str,
+    ) -> String {
         let columns = "(name, stamp, expires_at, fence, journal)";
+        let changes = changes.iter().map(|(column, value)| match self {
+            Self::MySql => format!("{column} = IF({condition}, {value}, {column})"),
+            Self::Postgres | Self::Sqlite => format!("{column} = {value}"),
+        });
+        let changes = changes.collect::<Vec<_>>().join(", ");
         match self {
             Self::MySql => {
                 format!("INSERT INTO {table} {columns} {rows} ON DUPLICATE KEY UPDATE {changes};")
             }
             Self::Postgres | Self::Sqlite => format!(
                 "INSERT INTO {table} AS lock_row {columns} {rows} \
-                 ON CONFLICT (name) DO UPDATE SET {changes};"
+                 ON CONFLICT (name) DO UPDATE SET {changes} WHERE {condition};"
             ),
         }
     }

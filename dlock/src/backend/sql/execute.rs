@@ -223,7 +223,7 @@ impl Execution<'_> {
     fn settle(&mut self, name: &[u8], job: &mut Job, row: &Row, stamp: Stamp, floor: i64) {
         let store = self.store;
         // The row was locked from our write to our read, so our record is its last.
-        let journal = Journal::replay(&row.journal).filter(|journal| {
+        let journal = row.replay().filter(|journal| {
             job.polling || (journal.stamp == stamp && journal.outcomes.len() == job.ops.len())
         });
         let Some(journal) = journal else {

@@ -38,7 +38,7 @@ pub async fn force_unlock(store: &Store, key: &str) -> Result<bool, StoreError> 
     let Some(row) = fetch(store, key, Access::Read, "").await? else {
         return Ok(false);
     };
-    if Journal::replay(&row.journal).is_none() {
+    if row.replay().is_none() {
         let script = table.reset(&row.name, stamp);
         return driver.run_aside(Access::Write, &script).await.map(|_| true);
     }
@@ -49,7 +49,7 @@ pub async fn force_unlock(store: &Store, key: &str) -> Result<bool, StoreError> 
         0,
     );
     let after = fetch(store, key, Access::Write, &script).await?;
-    let journal = after.and_then(|row| Journal::replay(&row.journal));
+    let journal = after.and_then(|row| row.replay());
     let journal =
         journal.ok_or_else(|| StoreError::unavailable("the lock's row was overwritten"))?;
     let (state, outcomes) = (&journal.state, &journal.outcomes);
@@ -86,7 +86,7 @@ fn describe(key: &str, row: Option<&Row>) -> LockInfo {
     let Some(row) = row else {
         return lock;
     };
-    let Some(Journal { mut state, .. }) = Journal::replay(&row.journal) else {
+    let Some(Journal { mut state, .. }) = row.replay() else {
         lock.holders.push(Holder::default());
         return lock;
     };

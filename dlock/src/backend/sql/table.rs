@@ -7,7 +7,7 @@
 use super::dialect::{Dialect, from_hex};
 use super::driver::Cells;
 use super::identifier::quote;
-use super::journal::{Compaction, MAX_NUMBER, Micros, SPARE_FENCES, Stamp, VERSION};
+use super::journal::{Compaction, Journal, Micros, SPARE_FENCES, Stamp, VERSION};
 use crate::backend::StoreError;
 
 /// The name of the row that no key can have. Its `fence` is the floor: no less than the fence of any
@@ -20,9 +20,9 @@ const MAX_PREFIX_BYTES: usize = 256;
 /// The most fences that one record uses.
 const FENCE_STEP: u32 = SPARE_FENCES + 1;
 
-/// A row with a fence past this is not swept: dlock did not write it, and as the floor it would spoil
-/// the fences of every key.
-const MAX_FLOOR: i64 = 1 << 53;
+/// dlock writes no fence this great. Such a row is neither written nor swept, since it could overflow
+/// and fail a whole batch, and as the floor it would spoil the fences of every key.
+const MAX_FENCE: i64 = 1 << 53;
 
 #[derive(Debug)]
 pub struct Row {
@@ -55,6 +55,11 @@ impl Row {
         parse().ok_or_else(|| {
             StoreError::config("the lock table's columns are not dlock's; set another `table`")
         })
+    }
+
+    /// Gives `None` for a row that this version of dlock did not write.
+    pub fn replay(&self) -> Option<Journal> {
+        Journal::replay(&self.journal).filter(|_| self.fence < MAX_FENCE)
     }
 }
 
@@ -175,21 +180,23 @@ impl Table {
         let (old_end, new_end) = dialect.old_and_new("expires_at");
         let (old_fence, new_fence) = dialect.old_and_new("fence");
         let (journal, record) = dialect.old_and_new("journal");
-        // What another program or format wrote keeps its text and its expiry, and its fence must not
-        // overflow, which would fail the whole batch.
-        let foreign = format!("substr({journal}, 1, {}) <> '{VERSION}'", VERSION.len());
-        // MySQL assigns from left to right, so the stamp comes last.
-        let changes = format!(
-            "expires_at = CASE WHEN {foreign} THEN {old_end} \
-             WHEN {old_stamp} = -{expected} THEN {new_end} \
-             ELSE {greatest}({old_end}, {new_end}) END, \
-             fence = CASE WHEN {old_fence} >= {MAX_NUMBER} THEN {old_fence} \
-             ELSE {greatest}({old_fence} + {FENCE_STEP}, {new_fence}) END, \
-             journal = CASE WHEN {foreign} THEN {journal} ELSE {} END, stamp = {}",
-            dialect.concat(&[&journal, &record]),
-            stamp.0
+        let end = format!(
+            "CASE WHEN {old_stamp} = -{expected} THEN {new_end} \
+             ELSE {greatest}({old_end}, {new_end}) END"
         );
-        dialect.upsert(&self.name, &rows, &changes)
+        let fence = format!("{greatest}({old_fence} + {FENCE_STEP}, {new_fence})");
+        let changes = [
+            ("expires_at", end),
+            ("fence", fence),
+            ("journal", dialect.concat(&[&journal, &record])),
+            ("stamp", stamp.0.to_string()),
+        ];
+        // What another program or format wrote is left as it is.
+        let ours = format!(
+            "substr({journal}, 1, {}) = '{VERSION}' AND {old_fence} < {MAX_FENCE}",
+            VERSION.len()
+        );
+        dialect.upsert(&self.name, &rows, &changes, &ours)
     }
 
     pub fn compact(&self, name: &[u8], compaction: &Compaction) -> String {
@@ -210,8 +217,12 @@ impl Table {
     /// Replaces a journal that cannot be read by an empty one, which remembers the row's fence.
     pub fn reset(&self, name: &[u8], stamp: Stamp) -> String {
         let header = format!("'{VERSION}0 {} '", Stamp::SNAPSHOT.0);
-        let journal = self.dialect.concat(&[&header, "fence", "'\n'"]);
-        let changes = format!("journal = {journal}, expires_at = 0, stamp = {}", stamp.0);
+        let fence = format!("CASE WHEN fence > 0 AND fence < {MAX_FENCE} THEN fence ELSE 0 END");
+        let journal = self.dialect.concat(&[&header, &fence, "'\n'"]);
+        let changes = format!(
+            "journal = {journal}, fence = {fence}, expires_at = 0, stamp = {}",
+            stamp.0
+        );
         self.update(name, &changes, "true")
     }
 
@@ -234,7 +245,7 @@ impl Table {
         format!(
             "SELECT (SELECT {name} FROM (SELECT name {rows} LIMIT 1 OFFSET {}) AS last_row), \
              (SELECT max(fence) FROM (SELECT fence, expires_at {rows} LIMIT {size}) AS page_rows \
-             WHERE expires_at < {now} AND fence < {MAX_FLOOR});",
+             WHERE expires_at < {now} AND fence < {MAX_FENCE});",
             size - 1
         )
     }
@@ -245,11 +256,10 @@ impl Table {
         let (name, now) = (dialect.bytes(FLOOR), dialect.now());
         let (old_floor, new_floor) = dialect.old_and_new("fence");
         let (_, due) = dialect.old_and_new("expires_at");
-        dialect.upsert(
-            &self.name,
-            &format!("VALUES ({name}, 0, {now} + {pause}, {floor}, '')"),
-            &format!("expires_at = {due}, fence = {greatest}({old_floor}, {new_floor})"),
-        )
+        let row = format!("VALUES ({name}, 0, {now} + {pause}, {floor}, '')");
+        let floor = format!("{greatest}({old_floor}, {new_floor})");
+        let changes = [("expires_at", due), ("fence", floor)];
+        dialect.upsert(&self.name, &row, &changes, "true")
     }
 
     /// Deletes the expired rows of a range that the floor covers.

@@ -9,7 +9,7 @@ mod tests;
 mod text;
 
 pub use self::state::{Claimant, Micros, Op, Outcome, PLACE_LEASE, SPARE_FENCES, State};
-pub use self::text::{MAX_NUMBER, Stamp, VERSION, after_time};
+pub use self::text::{Stamp, VERSION, after_time};
 
 /// A journal that has been replayed.
 #[derive(Debug)]

@@ -213,9 +213,9 @@ impl State {
         if !admitted {
             let until = self.time + PLACE_LEASE;
             match position {
+                _ if !wait => {}
                 Some(position) => self.queue[position].until = until,
-                None if wait => self.queue.push(Place { owner, mode, until }),
-                None => {}
+                None => self.queue.push(Place { owner, mode, until }),
             }
             return Outcome::Refused;
         }

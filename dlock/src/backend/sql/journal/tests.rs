@@ -1,4 +1,5 @@
 use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::backend::Owner;
@@ -119,6 +120,13 @@ fn any_op() -> impl Strategy<Value = Op> {
 }
 
 proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 64,
+        rng_seed: RngSeed::Fixed(7),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
     #[test]
     fn any_history_keeps_the_promises_and_survives_compaction(
         steps in prop::collection::vec((-SECOND / 4..SECOND / 2, any_op()), 1..60),

@@ -16,7 +16,7 @@ use crate::info::{Mode, Process};
 pub const VERSION: &str = "1 ";
 
 /// No number that dlock writes comes near this, and no sum of two that are below it overflows.
-pub const MAX_NUMBER: i64 = 1 << 61;
+const MAX_NUMBER: i64 = 1 << 61;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b':');
 
