@@ -1,0 +1,149 @@
+//! Databases that crash, are busy, or are set up oddly.
+
+use std::time::Duration;
+
+use dlock::{Client, Error, LossReason};
+use dlock_tests::load::Load;
+use dlock_tests::proxy::Proxy;
+use dlock_tests::servers::sql::{Engine, SqlServer};
+use futures_util::future::join_all;
+use sqlx::AssertSqlSafe;
+use tokio::time::{sleep, timeout};
+
+use crate::support::{PATIENCE, Table, connect};
+
+pub async fn a_restart_under_load_keeps_exclusion_and_fences(engine: Engine) {
+    let server = SqlServer::start(engine);
+    let (holder, rival) = (connect(&server.url()).await, connect(&server.url()).await);
+    let mutex = holder.mutex("long").lease(Duration::from_secs(600));
+    let guard = mutex.lock().await.unwrap();
+    let load = Load::start(&server.url(), ["a", "b"], Duration::from_secs(2));
+
+    server.restart();
+    load.expect_progress(PATIENCE);
+    server.crash();
+    let outage = rival.mutex("free").try_lock().await;
+    assert!(
+        matches!(outage, Err(Error::Unavailable { .. })),
+        "{outage:?}"
+    );
+    server.restart();
+    load.expect_progress(PATIENCE);
+    load.finish();
+
+    assert!(rival.mutex("long").try_lock().await.unwrap().is_none());
+    guard.unlock().await.unwrap();
+}
+
+pub async fn a_try_survives_a_connection_that_broke_while_idle(engine: Engine) {
+    let table = Table::new(engine);
+    let proxy = Proxy::start(table.server.port());
+    let client = connect(&table.url_through(proxy.port())).await;
+    for _ in 0..3 {
+        proxy.cut();
+        let guard = client.mutex("key").try_lock().await.unwrap().unwrap();
+        proxy.cut();
+        assert_eq!(client.holders("key").await.unwrap().len(), 1);
+        proxy.cut();
+        guard.unlock().await.unwrap();
+    }
+}
+
+pub async fn a_crowd_of_waiters_needs_few_connections(engine: Engine) {
+    let table = Table::new(engine);
+    let proxy = Proxy::start(table.server.port());
+    let (holder, crowd) = (
+        table.client().await,
+        connect(&table.url_through(proxy.port())).await,
+    );
+    let keys: Vec<_> = (0..200).map(|key| key.to_string()).collect();
+    let take = async |key| holder.mutex(key).lock().await.unwrap();
+    let guards = join_all(keys.iter().map(take)).await;
+
+    let wait = async |key| {
+        let guard = crowd.mutex(key).lock().await.unwrap();
+        assert_eq!(crowd.holders(key).await.unwrap().len(), 1);
+        guard.unlock().await.unwrap();
+    };
+    let release = async {
+        while holder.inspect("199").await.unwrap().waiters == 0 {
+            sleep(Duration::from_millis(20)).await;
+        }
+        drop(guards);
+    };
+    let all = async { tokio::join!(join_all(keys.iter().map(wait)), release) };
+    timeout(PATIENCE, all).await.unwrap();
+    assert!(proxy.open_connections() <= 4);
+}
+
+pub async fn odd_server_defaults_change_nothing(engine: Engine) {
+    let server = SqlServer::start(engine);
+    let before = connect(&server.url()).await;
+    let lease = Duration::from_secs(600);
+    let first = before.mutex("first").lease(lease).lock().await.unwrap();
+    let settings = match engine {
+        Engine::MySql => {
+            "SET GLOBAL time_zone = '+13:00', GLOBAL autocommit = 0, GLOBAL sql_safe_updates = 1, \
+             GLOBAL sql_mode = 'ANSI,NO_BACKSLASH_ESCAPES,TRADITIONAL'; \
+             SET GLOBAL TRANSACTION ISOLATION LEVEL SERIALIZABLE"
+        }
+        _ => {
+            "ALTER ROLE postgres SET timezone = 'Pacific/Auckland'; \
+             ALTER ROLE postgres SET default_transaction_isolation = serializable; \
+             ALTER ROLE postgres SET standard_conforming_strings = off; \
+             ALTER ROLE postgres SET bytea_output = escape; \
+             ALTER ROLE postgres SET synchronous_commit = off"
+        }
+    };
+    server.execute(settings).await;
+
+    let after = connect(&server.url()).await;
+    assert!(after.mutex("first").try_lock().await.unwrap().is_none());
+    let second = after.mutex("second").lease(lease).lock().await.unwrap();
+    for (client, key) in [(&before, "second"), (&after, "first")] {
+        let left = client.holders(key).await.unwrap()[0].lease_left.unwrap();
+        assert!(lease - PATIENCE < left && left <= lease, "{left:?}");
+    }
+    Load::start(&server.url(), ["a"], Duration::from_secs(10)).finish();
+
+    let last = after.mutex("last").lease(lease).lock().await.unwrap();
+    server.restart();
+    for guard in [first, second, last] {
+        guard.unlock().await.unwrap();
+    }
+}
+
+pub async fn a_dropped_table_is_made_again(engine: Engine) {
+    let table = Table::new(engine);
+    let client = Client::builder(table.url()).lease(Duration::from_secs(6));
+    let mutex = client.connect().await.unwrap().mutex("key");
+    let old = mutex.lock().await.unwrap();
+    let drop_table = format!("DROP TABLE {}", table.name);
+    table.server.execute(&drop_table).await;
+    let reason = timeout(PATIENCE, old.lost()).await.unwrap();
+    assert_eq!(reason, LossReason::Removed);
+    let fence = old.fence();
+    drop(old);
+    assert!(mutex.lock().await.unwrap().fence() > fence);
+}
+
+pub async fn a_locked_row_only_delays_a_waiting_call(engine: Engine) {
+    let table = Table::new(engine);
+    let client = table.client().await;
+    table.insert("lock:key", 1 << 52, 1, "1 1 1 1\n").await;
+    let mut other = table.server.connect().await;
+    let name = table.bytes("lock:key");
+    let begin = format!(
+        "BEGIN; UPDATE {} SET stamp = 2 WHERE name = {name}",
+        table.name
+    );
+    let begin = sqlx::raw_sql(AssertSqlSafe(begin));
+    begin.execute(&mut other).await.unwrap();
+
+    let waiting = tokio::spawn(client.mutex("key").lock());
+    // Longer than any one request waits.
+    sleep(Duration::from_millis(2500)).await;
+    assert!(!waiting.is_finished());
+    sqlx::raw_sql("COMMIT").execute(&mut other).await.unwrap();
+    waiting.await.unwrap().unwrap().unlock().await.unwrap();
+}

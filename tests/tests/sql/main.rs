@@ -1,0 +1,86 @@
+//! The lease table, on real databases.
+
+mod conformance;
+mod faults;
+mod format;
+mod setup;
+mod support;
+mod tls;
+mod upkeep;
+
+/// Makes a test of each scenario, an `async fn(Engine)`.
+macro_rules! scenarios {
+    ($engine:ident $(, $needs:literal)?: $module:ident::$name:ident, $($rest:tt)*) => {
+        #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+        $(#[ignore = $needs])?
+        async fn $name() {
+            crate::$module::$name(dlock_tests::servers::sql::Engine::$engine).await;
+        }
+        scenarios!($engine $(, $needs)?: $($rest)*);
+    };
+    ($engine:ident $(, $needs:literal)?:) => {};
+}
+
+/// The scenarios for a database of any kind, and then those given.
+macro_rules! common_scenarios_and {
+    ($engine:ident $(, $needs:literal)?: $($more:tt)*) => {
+        scenarios! { $engine $(, $needs)?:
+            format::the_stored_format_is_pinned,
+            format::a_foreign_row_is_held_by_someone_else,
+            format::a_busy_keys_journal_stays_short,
+            setup::many_clients_start_at_once_on_an_empty_database,
+            setup::the_documented_table_is_the_one_that_is_created,
+            setup::names_and_values_stay_text,
+            setup::another_programs_table_is_refused,
+            upkeep::fences_rise_across_a_sweep_with_a_clock_that_went_back,
+            upkeep::a_running_client_sweeps_what_it_released,
+            upkeep::sweeps_that_race_acquires_fail_nobody,
+            faults::a_dropped_table_is_made_again,
+            faults::a_locked_row_only_delays_a_waiting_call,
+            $($more)*
+        }
+    };
+}
+
+mod postgres {
+    common_scenarios_and! { Postgres, "needs PostgreSQL":
+        conformance::conforms,
+        faults::a_restart_under_load_keeps_exclusion_and_fences,
+        faults::a_try_survives_a_connection_that_broke_while_idle,
+        faults::a_crowd_of_waiters_needs_few_connections,
+        faults::odd_server_defaults_change_nothing,
+        setup::a_role_that_may_not_create_is_told_what_to_run,
+        tls::both_sides_are_verified,
+        upkeep::check_tells_how_waiters_wake_and_what_a_crash_loses,
+        upkeep::a_forced_unlock_is_pushed_to_the_holder,
+    }
+}
+
+mod pgbouncer {
+    scenarios! { PgBouncer, "needs PostgreSQL and PgBouncer":
+        conformance::conforms,
+        faults::a_restart_under_load_keeps_exclusion_and_fences,
+        setup::many_clients_start_at_once_on_an_empty_database,
+        upkeep::check_tells_how_waiters_wake_and_what_a_crash_loses,
+    }
+}
+
+mod mysql {
+    common_scenarios_and! { MySql, "needs MariaDB or MySQL":
+        conformance::conforms,
+        faults::a_restart_under_load_keeps_exclusion_and_fences,
+        faults::a_try_survives_a_connection_that_broke_while_idle,
+        faults::a_crowd_of_waiters_needs_few_connections,
+        faults::odd_server_defaults_change_nothing,
+        setup::a_role_that_may_not_create_is_told_what_to_run,
+        tls::both_sides_are_verified,
+        upkeep::check_tells_how_waiters_wake_and_what_a_crash_loses,
+    }
+}
+
+mod sqlite {
+    common_scenarios_and! { Sqlite:
+        conformance::conforms,
+        upkeep::check_tells_how_waiters_wake_and_what_a_crash_loses,
+    }
+}
