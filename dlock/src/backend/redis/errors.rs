@@ -25,8 +25,9 @@ pub(super) fn is_forbidden(text: &str) -> bool {
         "not allowed",
         "disabled",
     ];
-    // A server that cannot save disables writes only for as long as that lasts.
-    !text.contains("misconf") && signs.iter().any(|sign| text.contains(sign))
+    // A server that is full, or cannot save, refuses writes only for as long as that lasts.
+    let will_pass = text.contains("oom command") || text.contains("misconf");
+    !will_pass && signs.iter().any(|sign| text.contains(sign))
 }
 
 /// Whether the server has become a replica.

@@ -15,7 +15,11 @@ impl Node {
         let link = self.link().await?;
         let address = link.connection.address();
         let mut publish = command(&["PUBLISH"]);
-        let channel = self.shared.config.names.stem("client:");
+        let mut channel = Vec::new();
+        self.shared
+            .config
+            .names
+            .write_lock("dlock:check", &mut channel);
         publish.arg(channel.as_slice()).arg("");
         let probes = [command(&["INFO"]), replicas::wait_command(0), publish];
         let [info, wait, publish] = link.connection.ask(probes).await?;

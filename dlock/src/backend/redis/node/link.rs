@@ -66,11 +66,11 @@ impl Link {
         };
         let connection =
             Connection::open(address, config.tls.as_ref(), &config.login, on_close).await?;
-        let stem = config.names.stem(node_id);
         let call = Call {
             shared,
             address,
-            stem: &stem,
+            // A server without scripts quotes the arguments, and an error must be UTF-8 to be read.
+            stem: b"",
             clustered: false,
             importing: false,
             listening: false,
@@ -106,6 +106,7 @@ impl Link {
         if !is_clustered && facts.as_ref().is_some_and(|facts| facts.is_replica) {
             return Err(is_a_replica(address));
         }
+        let stem = config.names.stem(node_id);
         life.is_alive.store(true, Relaxed);
         let opened = Instant::now();
         Ok(Self {

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use redis::{Cmd, Value};
+use redis::{Cmd, ErrorKind, Value};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -134,7 +134,7 @@ impl State {
         let start = (Default::default(), reader);
         let mut incoming = pin!(stream::unfold(start, |(mut decoder, mut reader)| async {
             let value = redis::parse_redis_value_async(&mut decoder, &mut reader).await;
-            Some((value.ok()?, (decoder, reader)))
+            Some((value, (decoder, reader)))
         }));
         let mut subscribe = command(&["SUBSCRIBE"]);
         subscribe.arg(self.channel.as_slice());
@@ -152,11 +152,13 @@ impl State {
             tokio::select! {
                 Some(request) = inbox.recv() => outgoing.push(request),
                 value = timeout_at(deadline, incoming.next()) => match value {
-                    Ok(Some(Value::ServerError(error))) if !self.is_listening.load(Relaxed) => {
+                    Ok(Some(Ok(Value::ServerError(error)))) if !self.is_listening.load(Relaxed) => {
                         let is_full = error.details().is_some_and(|text| text.starts_with("max number"));
                         return if is_full { Ending::Broken } else { Ending::Refused };
                     }
-                    Ok(Some(value)) => {
+                    // A refusal that quotes the channel is not UTF-8, and cannot be parsed.
+                    Ok(Some(Err(error))) if error.kind() == ErrorKind::Parse => return Ending::Refused,
+                    Ok(Some(Ok(value))) => {
                         self.hear(&value);
                         (is_answer_due, deadline) = (false, Instant::now() + HEARTBEAT);
                     }
@@ -164,7 +166,7 @@ impl State {
                         outgoing.push(command(&["PING"]));
                         (is_answer_due, deadline) = (true, Instant::now() + REQUEST_TIMEOUT);
                     }
-                    Ok(None) | Err(_) => return Ending::Broken,
+                    Ok(None | Some(Err(_))) | Err(_) => return Ending::Broken,
                 },
             }
         }

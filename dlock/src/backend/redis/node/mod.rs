@@ -16,7 +16,7 @@ use super::deployment::Sentinels;
 use super::step::{Action, Outcome, Step, run_unless_refused};
 use super::transport::command;
 use super::{Shared, locked};
-use crate::backend::{Key, StoreError};
+use crate::backend::{Key, StoreError, StoreErrorKind};
 
 /// How long a failure to connect answers for later calls too.
 const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
@@ -140,6 +140,7 @@ impl Node {
             (Ok(confirmation), Location::Sentinel(sentinels)) => {
                 sentinels.vouch_for(link, confirmation).await
             }
+            (Err(error), _) if error.kind() == StoreErrorKind::Config => return Err(error),
             (confirmation, _) => confirmation.map(drop),
         };
         let is_redisson = self.shared.config.layout == Layout::Redisson;

@@ -16,7 +16,8 @@ local function draw_fences(stem)
   local counter = read_counter(name) or micros + LEAD
   local fence, spares = math.max(counter + 1, micros), SPARES
   if proposal > 0 then
-    spares = PROPOSED_SPARES
+    -- Redlock's servers should draw the same fence, which their own clocks would not give them.
+    fence, spares = counter + 1, PROPOSED_SPARES
     if proposal > counter and proposal <= micros + LEAD then fence = proposal end
   end
   spares = math.max(0, math.min(spares, micros + LEAD - fence))

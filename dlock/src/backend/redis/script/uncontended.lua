@@ -3,7 +3,7 @@
 -- does not match here. Steps that are not finished go in `run.left`, for the rest of the script.
 
 do
-  local type, finished = type, true
+  local ARGV, finished = ARGV, true
 
   local function leave(run, step)
     run.left[step], finished = true, false
@@ -14,8 +14,8 @@ do
     local values = not clustered and try('MGET', unpack(names, run.first, run.last))
     for step = run.first, run.last do
       local value
-      if values then value = values[step - before] else value = try('GET', names[step]) end
-      if type(value) == 'string' and sub(value, 1, ID_LENGTH) == ARGV[IDS + step] then
+      if values then value = values[step - before] else value = try('MGET', names[step])[1] end
+      if value and find(value, ARGV[IDS + step], 1, true) == 1 then
         length = length + 1
         held[length] = names[step]
       else
