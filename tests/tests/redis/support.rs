@@ -1,0 +1,93 @@
+//! What several of these tests need.
+
+use std::time::Duration;
+
+use dlock::{Client, Error, Finding, Guard};
+use dlock_tests::servers::redis::RedisServer;
+use redis::FromRedisValue;
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+
+/// Long enough for a loaded machine, and shorter than the default lease, so that expiry hides nothing.
+pub const SOON: Duration = Duration::from_secs(20);
+
+pub const COUNTER: &[u8] = b"lock:\xfffence";
+
+/// The ACL rule that the manual gives.
+pub fn smallest_rule() -> String {
+    let manual = include_str!("../../../docs/redis.md");
+    let (_, rule) = manual.split_once("ACL SETUSER locks on >secret ").unwrap();
+    rule.lines().next().unwrap().to_owned()
+}
+
+pub async fn connect(url: &str) -> Client {
+    Client::builder(url).wait(SOON).connect().await.unwrap()
+}
+
+pub async fn lock(client: &Client, key: &str) -> Guard {
+    client.mutex(key).lock().await.unwrap()
+}
+
+pub async fn is_busy(client: &Client, key: &str) -> bool {
+    client.mutex(key).try_lock().await.unwrap().is_none()
+}
+
+/// The text of the `Config` error with which connecting fails.
+pub async fn refusal(url: &str) -> String {
+    match Client::connect(url).await {
+        Err(error @ Error::Config { .. }) => {
+            assert!(!format!("{error:?}").contains("secret"), "{error:?}");
+            error.to_string()
+        }
+        other => panic!("{url}: expected a Config error, got {other:?}"),
+    }
+}
+
+pub async fn weaknesses(client: &Client) -> String {
+    let findings = client.check().await.unwrap().into_iter();
+    let weaknesses = findings.filter_map(|finding| match finding {
+        Finding::Weakness(text) => Some(text),
+        Finding::Guarantee(_) => None,
+    });
+    weaknesses.collect()
+}
+
+/// Every key but the fence counter.
+pub fn stored_names(server: &RedisServer) -> Vec<String> {
+    let mut names = server.keys();
+    names.retain(|name| *name != String::from_utf8_lossy(COUNTER));
+    names
+}
+
+/// Runs a command whose words need not be UTF-8.
+pub fn call<T: FromRedisValue>(server: &RedisServer, words: &[&[u8]]) -> T {
+    let mut connection = server.connection();
+    redis::Cmd::new().arg(words).query(&mut connection).unwrap()
+}
+
+/// Starts a task that waits for a held key, and returns once it is in the key's queue.
+pub async fn queue_for(client: &Client, key: &str) -> JoinHandle<Result<Guard, Error>> {
+    let waiters = async || client.inspect(key).await.unwrap().waiters;
+    let before = waiters().await;
+    let waiter = tokio::spawn(client.mutex(key).lock());
+    let queued = async {
+        while waiters().await <= before {
+            sleep(Duration::from_millis(2)).await;
+        }
+    };
+    timeout(SOON, queued).await.expect("a place in the queue");
+    waiter
+}
+
+/// Checks that a key excludes a second client, and then passes to it.
+pub async fn expect_working_locks(url: &str) {
+    let (first, second) = (connect(url).await, connect(url).await);
+    let guard = lock(&first, "probe").await;
+    assert!(is_busy(&second, "probe").await);
+    let waiter = queue_for(&second, "probe").await;
+    let fence = guard.fence();
+    guard.unlock().await.unwrap();
+    let heir = waiter.await.unwrap().unwrap();
+    assert!(heir.fence() > fence);
+    heir.unlock().await.unwrap();
+}
