@@ -39,6 +39,7 @@ struct Shared {
 #[derive(Debug, Default)]
 struct State {
     target: u16,
+    patience: Duration,
     requests: Lane,
     replies: Lane,
     refusing: bool,
@@ -80,6 +81,13 @@ impl Proxy {
             }
         });
         proxy
+    }
+
+    /// Waits this long for a target that is not listening yet. The proxy has accepted by then, so its
+    /// client sees no refusal, and may not try again.
+    pub fn patient(self, patience: Duration) -> Self {
+        self.change(|state| state.patience = patience);
+        self
     }
 
     /// The loopback port for clients.
@@ -193,7 +201,13 @@ impl Shared {
             return Ok(());
         }
         let target = (Ipv4Addr::LOCALHOST, state.target).into();
-        let server = TcpStream::connect_timeout(&target, Duration::from_secs(1))?;
+        let give_up = Instant::now() + state.patience;
+        let server = loop {
+            match TcpStream::connect_timeout(&target, Duration::from_secs(1)) {
+                Err(_) if Instant::now() < give_up => thread::sleep(Duration::from_millis(20)),
+                result => break result?,
+            }
+        };
         client.set_nodelay(true)?;
         server.set_nodelay(true)?;
         let (client, server) = (Arc::new(client), Arc::new(server));

@@ -1,6 +1,7 @@
 //! ZooKeeper, alone or as an ensemble. `ZOOKEEPER_CLASSPATH` picks a build other than Debian's.
 
 use std::path::Path;
+use std::time::Duration;
 use std::{env, fs};
 
 use super::ensemble::{Ensemble, Member, Setup, exchange, field};
@@ -10,7 +11,7 @@ use crate::proxy::{Direction, Proxy};
 const DEBIAN_JAR: &str = "/usr/share/java/zookeeper.jar";
 
 /// Sessions of one second to ten minutes, on members that forgive each other a few slow seconds.
-const TEST_SETTINGS: &str = "tickTime=200\ninitLimit=150\nsyncLimit=25\nminSessionTimeout=1000\n\
+const TEST_SETTINGS: &str = "tickTime=200\ninitLimit=50\nsyncLimit=25\nminSessionTimeout=1000\n\
     maxSessionTimeout=600000\nforceSync=no\npreAllocSize=1024\n";
 const STOCK_SETTINGS: &str = "tickTime=2000\ninitLimit=10\nsyncLimit=5\n";
 
@@ -43,7 +44,9 @@ impl ZooKeeper {
     fn peers(&mut self, from: usize, ports: &[(u16, u16)], direct: bool) -> String {
         let line = |(to, &(mut quorum, election)): (usize, &(u16, u16))| {
             if to != from && !direct {
-                let (ends, proxy) = ([from, to], Proxy::start(quorum));
+                // A follower often dials before its new leader listens.
+                let proxy = Proxy::start(quorum).patient(Duration::from_secs(3));
+                let ends = [from, to];
                 quorum = proxy.port();
                 self.links.push(Link { ends, proxy });
             }
@@ -145,6 +148,6 @@ fn class_path() -> String {
             "this test needs {DEBIAN_JAR}, or ZOOKEEPER_CLASSPATH"
         );
         // The jar's manifest names all that it needs but a logger and the codecs of TLS.
-        format!("{DEBIAN_JAR}:/usr/share/java/slf4j-simple.jar:/usr/share/java/netty-all.jar")
+        format!("{DEBIAN_JAR}:/usr/share/java/slf4j-simple.jar:/usr/share/java/netty-codec.jar")
     })
 }
