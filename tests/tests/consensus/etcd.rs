@@ -1,0 +1,279 @@
+//! What only etcd has: its format, leases, compaction and roles.
+
+use std::time::Duration;
+
+use dlock::{Client, LossReason};
+use dlock_tests::process::{PATIENCE, wait_until};
+use dlock_tests::proxy::{Direction, Proxy};
+use dlock_tests::servers::ensemble::{Ensemble, Setup};
+use dlock_tests::servers::etcd::Etcd;
+use etcd_client::{GetOptions, KeyValue, PutOptions};
+use tokio::time::{sleep, timeout};
+
+use crate::support::{
+    Store, assert_busy, assert_record, assert_refused, connect, queue, soon, try_connect,
+    wait_for_waiters,
+};
+
+async fn start() -> (Etcd, Client, etcd_client::Client) {
+    let etcd = Etcd::start(Setup::SINGLE);
+    let client = connect(&etcd.url()).await;
+    let raw = etcd_client::Client::connect([etcd.hosts()], None)
+        .await
+        .unwrap();
+    (etcd, client, raw)
+}
+
+async fn under(raw: &mut etcd_client::Client, prefix: &str) -> Vec<KeyValue> {
+    raw.get(prefix, Some(GetOptions::new().with_prefix()))
+        .await
+        .unwrap()
+        .take_kvs()
+}
+
+#[tokio::test]
+#[ignore = "needs etcd"]
+async fn the_stored_format() {
+    let (_etcd, client, mut raw) = start().await;
+    let minute = Duration::from_secs(60);
+    let holds = [
+        (
+            client.mutex("order:42").lock().await,
+            "lock:order:42/",
+            "write",
+            None,
+            30,
+        ),
+        (
+            client.rwlock("a/b%").read().await,
+            "lock:a%2Fb%25/",
+            "read",
+            None,
+            30,
+        ),
+        (
+            client.semaphore("s", 5).acquire().await,
+            "lock:s/",
+            "permits=5",
+            None,
+            30,
+        ),
+        (
+            client.election("e").campaign("x\ny").await,
+            "lock:e/",
+            "write",
+            Some("x\ny"),
+            30,
+        ),
+        (
+            client.mutex("fixed").renew(false).lock().await,
+            "lock:fixed/",
+            "write",
+            None,
+            30,
+        ),
+        (
+            client.mutex("kept").min_hold(minute).lock().await,
+            "lock:kept/",
+            "write",
+            None,
+            60,
+        ),
+    ];
+    let mut leases = Vec::new();
+    for (guard, queue, mode, value, ttl) in &holds {
+        let [entry] = &under(&mut raw, queue).await[..] else {
+            panic!("not one entry under {queue}");
+        };
+        let name = &entry.key()[queue.len()..];
+        assert!(name.len() == 32 && name.iter().all(u8::is_ascii_hexdigit));
+        assert_record(entry.value_str().unwrap(), mode, *value);
+        assert_eq!(
+            entry.create_revision() as u64,
+            guard.as_ref().unwrap().fence()
+        );
+        assert_eq!(
+            raw.lease_time_to_live(entry.lease(), None)
+                .await
+                .unwrap()
+                .granted_ttl(),
+            *ttl
+        );
+        leases.push(entry.lease());
+    }
+    leases.dedup();
+    assert_eq!(leases.len(), 3, "the renewed holds share a lease");
+
+    client.close().await;
+    assert_eq!(
+        under(&mut raw, "lock:").await.len(),
+        1,
+        "only the minimum hold is left"
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs etcd"]
+async fn foreign_entries_block_and_permanent_ones_are_kept() {
+    let (etcd, client, mut raw) = start().await;
+    let lease = raw.lease_grant(600, None).await.unwrap().id();
+    let owner = "0".repeat(32);
+    let strays: [(&[u8], &[u8]); 5] = [
+        (b"", b""),
+        (b"\xff\0/deeper", b"\xff"),
+        (b"other", b"dlock1 read 1 1 host"),
+        (owner.as_bytes(), b"dlock2 read 1 1 host"),
+        (owner.as_bytes(), b"dlock1 permits=0 1 1 host"),
+    ];
+    raw.put(*b"lock:\xff/in-no-queue", "", None).await.unwrap();
+    for (name, value) in strays {
+        let options = PutOptions::new().with_lease(lease);
+        raw.put([b"lock:a/", name].concat(), value, Some(options))
+            .await
+            .unwrap();
+        assert_busy(&client, "a").await;
+        assert!(client.rwlock("a").try_read().await.unwrap().is_none());
+        assert_eq!(client.list("").collect().await.unwrap().len(), 1);
+        let waiter = queue(&client, "a", 1).await;
+        assert!(client.force_unlock("a").await.unwrap());
+        soon(waiter).await.unwrap().unlock().await.unwrap();
+    }
+
+    raw.put("lock:b/settings", "precious", None).await.unwrap();
+    assert_busy(&client, "b").await;
+    assert_refused(client.force_unlock("b").await, "permanent");
+    assert!(
+        etcd.run_ctl(&["get", "lock:b/settings"])
+            .contains("precious")
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs etcd"]
+async fn a_waiter_outlives_a_compaction_of_what_it_missed() {
+    let (etcd, client, mut raw) = start().await;
+    let link = Proxy::start(etcd.members()[0].port);
+    let holder = client.mutex("a").lock().await.unwrap();
+    let waiter = queue(&connect(&Etcd::url_at(link.port())).await, "a", 1).await;
+    link.refuse();
+    holder.unlock().await.unwrap();
+    let revision = raw
+        .put("later", "", None)
+        .await
+        .unwrap()
+        .header()
+        .unwrap()
+        .revision();
+    raw.compact(revision, None).await.unwrap();
+    link.heal();
+    let _guard = soon(waiter).await.unwrap();
+    assert_busy(&client, "a").await;
+}
+
+#[tokio::test]
+#[ignore = "needs etcd"]
+async fn a_revoked_lease_ends_its_holds_and_its_waiters_queue_again() {
+    let (etcd, client, mut raw) = start().await;
+    let other = connect(&etcd.url()).await;
+    let blocker = other.mutex("waited").lock().await.unwrap();
+    let guard = client.mutex("held").lock().await.unwrap();
+    let waiter = queue(&client, "waited", 1).await;
+
+    let lease = under(&mut raw, "lock:held/").await[0].lease();
+    raw.lease_revoke(lease).await.unwrap();
+    assert_eq!(soon(guard.lost()).await, LossReason::Removed);
+    let _again = client.mutex("held").lock().await.unwrap();
+    wait_for_waiters(&other, "waited", 1).await;
+    drop(blocker);
+    let _guard = soon(waiter).await.unwrap();
+    assert_busy(&other, "waited").await;
+}
+
+#[tokio::test]
+#[ignore = "needs etcd"]
+async fn an_acquire_that_arrives_after_its_cleanup_adds_nothing() {
+    let (etcd, _, mut raw) = start().await;
+    let [slow, spare] = [(); 2].map(|()| Proxy::start(etcd.members()[0].port));
+    spare.refuse();
+    let client = connect(&format!(
+        "{},127.0.0.1:{}",
+        Etcd::url_at(slow.port()),
+        spare.port()
+    ))
+    .await;
+    spare.heal();
+
+    // The client's cancellation is delayed as much, so etcd has the request to itself for a while.
+    let (delay, delivered) = (Duration::from_secs(5), slow.bytes(Direction::Requests));
+    slow.delay(Direction::Requests, delay);
+    timeout(Duration::from_millis(200), client.mutex("a").lock())
+        .await
+        .unwrap_err();
+    wait_until("the cleanup", || {
+        etcd.contents()
+            .iter()
+            .any(|name| name.starts_with("lock:%lease-"))
+    });
+    wait_until("the late request", || {
+        slow.bytes(Direction::Requests) > delivered
+    });
+    sleep(Duration::from_secs(1)).await;
+    assert!(under(&mut raw, "lock:a/").await.is_empty());
+    client
+        .mutex("a")
+        .wait(PATIENCE)
+        .lock()
+        .await
+        .unwrap()
+        .unlock()
+        .await
+        .unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs etcd"]
+async fn a_role_needs_only_its_prefix() {
+    let etcd = Etcd::start(Setup::SINGLE);
+    for command in [
+        "user add root:root",
+        "user grant-role root root",
+        "user add app:s3cret",
+        "role add locks",
+        "role grant-permission locks --prefix readwrite app:",
+        "role grant-permission locks readwrite part:% part:b",
+        "user grant-role app locks",
+        "auth enable",
+    ] {
+        etcd.run_ctl(&command.split(' ').collect::<Vec<_>>());
+    }
+    let url = |login: &str, prefix: &str| format!("etcd://{login}{}?prefix={prefix}", etcd.hosts());
+    assert_refused(
+        try_connect(&url("app:s3cret!@", "app:")).await,
+        "authentication failed",
+    );
+    assert_refused(try_connect(&url("", "app:")).await, "user name is empty");
+    assert_refused(
+        try_connect(&url("app:s3cret@", "other:")).await,
+        "permission denied",
+    );
+
+    let client = connect(&url("app:s3cret@", "app:")).await;
+    let holder = client.mutex("a").renew(false).lock().await.unwrap();
+    let waiter = queue(&connect(&url("app:s3cret@", "app:")).await, "a", 1).await;
+    assert_eq!(client.list("").collect().await.unwrap().len(), 1);
+    client.check().await.unwrap();
+    holder.unlock().await.unwrap();
+    let _guard = soon(waiter).await.unwrap();
+
+    // A key that is refused does not fail the others of its batch.
+    let client = connect(&url("app:s3cret@", "part:")).await;
+    let calls = ["a1", "z1", "a2", "z2", "a3"].map(|key| client.mutex(key).lock());
+    let results = futures_util::future::join_all(calls).await;
+    assert!(
+        results
+            .iter()
+            .map(Result::is_ok)
+            .eq([true, false, true, false, true]),
+        "{results:?}"
+    );
+}

@@ -1,0 +1,197 @@
+//! What only ZooKeeper has: its format, parents, chroots and ACLs.
+
+use std::time::Duration;
+
+use dlock::Client;
+use dlock_tests::process::wait_until;
+use dlock_tests::servers::ensemble::{Ensemble, Setup};
+use dlock_tests::servers::zookeeper::ZooKeeper;
+use zookeeper_client::{Acls, CreateMode, CreateOptions, Error};
+
+use crate::support::{
+    Store, assert_busy, assert_record, assert_refused, connect, queue, raw, soon, try_connect,
+};
+
+const PERSISTENT: CreateOptions<'_> = CreateMode::Persistent.with_acls(Acls::anyone_all());
+const EPHEMERAL: CreateOptions<'_> = CreateMode::Ephemeral.with_acls(Acls::anyone_all());
+
+async fn start() -> (ZooKeeper, Client, zookeeper_client::Client) {
+    let zookeeper = ZooKeeper::start(Setup::SINGLE);
+    let (client, raw) = (connect(&zookeeper.url()).await, raw(&zookeeper).await);
+    (zookeeper, client, raw)
+}
+
+#[tokio::test]
+#[ignore = "needs ZooKeeper"]
+async fn the_stored_format() {
+    let (zookeeper, client, raw) = start().await;
+    let holds = [
+        (
+            client.mutex("order:42").lock().await,
+            "/lock:order:42",
+            "",
+            "write",
+            None,
+        ),
+        (
+            client.rwlock("a/b%").read().await,
+            "/lock:a%2Fb%25",
+            "-read",
+            "read",
+            None,
+        ),
+        (
+            client.semaphore("s", 5).acquire().await,
+            "/lock:s",
+            "-permits=5",
+            "permits=5",
+            None,
+        ),
+        (
+            client.election("e").campaign("x\ny").await,
+            "/lock:e",
+            "",
+            "write",
+            Some("x\ny"),
+        ),
+    ];
+    let mut sessions = Vec::new();
+    for (guard, parent, marker, mode, value) in &holds {
+        let [name] = &raw.list_children(parent).await.unwrap()[..] else {
+            panic!("not one entry under {parent}");
+        };
+        let (uuid, rest) = name.strip_prefix("_c_").unwrap().split_at(36);
+        assert!(uuid.split('-').map(str::len).eq([8, 4, 4, 4, 12]), "{name}");
+        assert_eq!(rest, format!("{marker}-lock-0000000000"));
+        let (data, stat) = raw.get_data(&format!("{parent}/{name}")).await.unwrap();
+        assert_record(str::from_utf8(&data).unwrap(), mode, *value);
+        assert_eq!(stat.czxid as u64, guard.as_ref().unwrap().fence());
+        sessions.push(stat.ephemeral_owner);
+    }
+    sessions.dedup();
+    assert!(
+        matches!(sessions[..], [session] if session != 0),
+        "the holds share a session"
+    );
+
+    client.close().await;
+    wait_until("the nodes to go", || zookeeper.contents().is_empty());
+}
+
+#[tokio::test]
+#[ignore = "needs ZooKeeper"]
+async fn foreign_children_block_and_permanent_ones_are_kept() {
+    let (_zookeeper, client, raw) = start().await;
+    raw.create("/lock:a", b"", &PERSISTENT).await.unwrap();
+    raw.create("/lock:%zz", b"", &PERSISTENT).await.unwrap();
+    for name in [
+        "0",
+        "zzz",
+        "\u{e9}\u{e9}\u{e9}\u{e9}\u{e9}x",
+        "_c_x-read-lock-0000000000",
+        "x-lock--000000001",
+    ] {
+        raw.create(&format!("/lock:a/{name}"), b"\xff", &EPHEMERAL)
+            .await
+            .unwrap();
+        assert_busy(&client, "a").await;
+        assert!(client.rwlock("a").try_read().await.unwrap().is_none());
+        assert_eq!(client.list("").collect().await.unwrap().len(), 1);
+        let waiter = queue(&client, "a", 1).await;
+        assert!(client.force_unlock("a").await.unwrap());
+        soon(waiter).await.unwrap().unlock().await.unwrap();
+    }
+
+    raw.mkdir("/lock:b/settings", &PERSISTENT).await.unwrap();
+    assert_busy(&client, "b").await;
+    assert_refused(client.force_unlock("b").await, "permanent");
+    client.close().await;
+    for kept in ["/lock:a", "/lock:b/settings"] {
+        assert!(
+            raw.check_stat(kept).await.unwrap().is_some(),
+            "{kept} was removed"
+        );
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs ZooKeeper"]
+async fn leases_beyond_the_servers_limit_share_a_session() {
+    let (zookeeper, client, raw) = start().await;
+    let mut guards = Vec::new();
+    for hours in 1..=3 {
+        let lease = Duration::from_secs(hours * 3600);
+        guards.push(
+            client
+                .mutex(hours.to_string())
+                .lease(lease)
+                .lock()
+                .await
+                .unwrap(),
+        );
+    }
+    let mut sessions = Vec::new();
+    for path in zookeeper
+        .contents()
+        .iter()
+        .filter(|path| path.contains("/_c_"))
+    {
+        sessions.push(raw.check_stat(path).await.unwrap().unwrap().ephemeral_owner);
+    }
+    assert_eq!(sessions, [sessions[0]; 3]);
+}
+
+#[tokio::test]
+#[ignore = "needs ZooKeeper"]
+async fn parents_may_vanish_at_any_time() {
+    let (zookeeper, _, raw) = start().await;
+    let client = connect(&format!("{}/app", zookeeper.url())).await;
+    let removals = std::cell::Cell::new(0);
+    let remove = async {
+        loop {
+            for path in ["/app/lock:a", "/app"] {
+                match raw.delete(path, None).await {
+                    Ok(()) => removals.set(removals.get() + 1),
+                    Err(error) => assert!(matches!(error, Error::NoNode | Error::NotEmpty)),
+                }
+            }
+        }
+    };
+    let lock = async {
+        let mut fence = 0;
+        while removals.get() < 50 {
+            let guard = client.mutex("a").lock().await.unwrap();
+            assert!(guard.fence() > fence);
+            fence = guard.fence();
+            guard.unlock().await.unwrap();
+            tokio::time::sleep(Duration::from_millis(fence % 3)).await;
+        }
+    };
+    tokio::select! {
+        () = remove => {}
+        () = soon(lock) => {}
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs ZooKeeper"]
+async fn a_chroot_is_made_and_only_its_user_may_touch_it() {
+    let (zookeeper, outsider, raw) = start().await;
+    let url = |login: &str| format!("zk://{login}{}/apps/shop/", zookeeper.hosts());
+    let client = connect(&url("app:s3cret@")).await;
+    let _guard = client.mutex("a").lock().await.unwrap();
+    assert_busy(&connect(&url("app:s3cret@")).await, "a").await;
+    let _elsewhere = outsider.mutex("a").lock().await.unwrap();
+
+    assert_eq!(
+        raw.list_children("/apps/shop/lock:a").await,
+        Err(Error::NoAuth)
+    );
+    for login in ["app:s3cret!@", ""] {
+        assert_refused(try_connect(&url(login)).await, "not authorized");
+        let lazy = Client::builder(url(login)).connect_lazy().unwrap();
+        for key in ["a", "fresh"] {
+            assert_refused(lazy.mutex(key).lock().await, "not authorized");
+        }
+    }
+}
