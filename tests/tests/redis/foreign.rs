@@ -40,7 +40,8 @@ async fn any_other_value_is_someone_elses_hold_and_is_left_alone() {
         let noise = (0..random.usize(..4)).map(|_| random.u8(..));
         strings.push(plausible.bytes().take(cut).chain(noise).collect());
     }
-    let others: [&[&[u8]]; 6] = [
+    let others: [&[&[u8]]; 7] = [
+        &[b"HSET", b"lock:k", b"dlock:group", b"s:1:1"],
         &[b"RPUSH", b"lock:k", b"a"],
         &[b"SADD", b"lock:k", b"a"],
         &[b"HSET", b"lock:k", b"uuid:1", b"1"],

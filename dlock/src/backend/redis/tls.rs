@@ -45,12 +45,12 @@ mod imp {
     use tokio::net::TcpStream;
     use tokio_rustls::TlsConnector;
 
-    use super::super::config::Address;
-    use super::super::errors;
     use super::{Files, StoreError, Stream};
     use crate::backend::StoreErrorKind;
+    use crate::backend::redis::config::Address;
+    use crate::backend::redis::errors;
 
-    pub(in super::super) struct Tls(TlsConnector);
+    pub(in crate::backend::redis) struct Tls(TlsConnector);
 
     impl Tls {
         pub(super) fn new(files: Files) -> Result<Self, StoreError> {
@@ -128,10 +128,10 @@ mod imp {
 mod imp {
     use tokio::net::TcpStream;
 
-    use super::super::config::Address;
     use super::{Files, StoreError, Stream};
+    use crate::backend::redis::config::Address;
 
-    pub(in super::super) enum Tls {}
+    pub(in crate::backend::redis) enum Tls {}
 
     impl Tls {
         pub(super) fn new(_: Files) -> Result<Self, StoreError> {

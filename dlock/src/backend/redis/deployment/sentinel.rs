@@ -12,11 +12,11 @@ use futures_util::stream::FuturesUnordered;
 use redis::Value;
 use tokio::time::timeout_at;
 
-use super::super::config::{Address, Login};
-use super::super::node::{Confirmation, Link};
-use super::super::transport::{Connection, command};
-use super::super::{Shared, errors, locked};
 use super::most_telling;
+use crate::backend::redis::config::{Address, Login};
+use crate::backend::redis::node::{Confirmation, Link};
+use crate::backend::redis::transport::{Connection, command};
+use crate::backend::redis::{Shared, errors, locked};
 use crate::backend::{REQUEST_TIMEOUT, StoreError};
 
 /// How long the other Sentinels are waited for once enough have answered.
@@ -28,7 +28,7 @@ const DOUBT_LIFETIME: Duration = Duration::from_millis(100);
 
 type Fields = HashMap<String, String>;
 
-pub(in super::super) struct Sentinels {
+pub(in crate::backend::redis) struct Sentinels {
     shared: Arc<Shared>,
     name: String,
     login: Login,

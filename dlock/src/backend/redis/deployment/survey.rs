@@ -6,10 +6,10 @@ use backon::{BackoffBuilder, ConstantBuilder};
 use futures_util::future::join_all;
 use tokio::time::sleep;
 
-use super::super::errors;
-use super::super::node::{Delivery, Node};
-use super::super::step::{Action, Outcome, Step};
 use super::{Deployment, PING_KEY, most_telling};
+use crate::backend::redis::errors;
+use crate::backend::redis::node::{Delivery, Node};
+use crate::backend::redis::step::{Action, Outcome, Step};
 use crate::backend::{Key, Page, StoreError, StoreErrorKind};
 use crate::{Finding, LockInfo};
 

@@ -2,12 +2,12 @@
 
 use redis::Value;
 
-use super::super::transport::command;
-use super::super::{Gap, errors};
 use super::facts::Facts;
 use super::{Node, replicas};
 use crate::Finding;
 use crate::backend::StoreError;
+use crate::backend::redis::transport::command;
+use crate::backend::redis::{Gap, errors};
 
 impl Node {
     /// With `stands_alone`, no other server makes up for this one's loss.

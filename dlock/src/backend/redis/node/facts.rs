@@ -6,7 +6,7 @@ use redis::Value;
 
 /// The parts of `INFO` that matter to locks.
 #[derive(Clone, Debug, Default)]
-pub(in super::super) struct Facts {
+pub(in crate::backend::redis) struct Facts {
     /// It changes with every start.
     pub run_id: String,
     /// Never more than the true time since the start.

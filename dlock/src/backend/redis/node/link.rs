@@ -6,21 +6,21 @@ use std::time::{Duration, Instant};
 
 use redis::{Pipeline, Value};
 
-use super::super::config::Address;
-use super::super::script::Call;
-use super::super::step::{Outcome, Step};
-use super::super::transport::{Connection, command};
-use super::super::{Gap, Shared, errors, locked};
 use super::Delivery;
 use super::facts::Facts;
 use super::listener::Listener;
 use super::replicas::{self, Confirmation, Replicas};
+use crate::backend::redis::config::Address;
+use crate::backend::redis::script::Call;
+use crate::backend::redis::step::{Outcome, Step};
+use crate::backend::redis::transport::{Connection, command};
+use crate::backend::redis::{Gap, Shared, errors, locked};
 use crate::backend::{Context, StoreError};
 
 /// How long what `INFO` said is relied on. It is asked again only along with other work.
 const FACTS_LIFETIME: Duration = Duration::from_secs(1);
 
-pub(in super::super) struct Link {
+pub(in crate::backend::redis) struct Link {
     pub connection: Connection,
     /// As of the handshake, or `None` without `INFO`.
     pub facts: Option<Facts>,

@@ -12,11 +12,11 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::super::config::Address;
-use super::super::script::record;
-use super::super::transport::{self, Background, command};
-use super::super::{Gap, Shared, locked};
 use super::link::Life;
+use crate::backend::redis::config::Address;
+use crate::backend::redis::script::record;
+use crate::backend::redis::transport::{self, Background, command};
+use crate::backend::redis::{Gap, Shared, locked};
 use crate::backend::{Key, REQUEST_TIMEOUT};
 
 /// A process that takes a free lock and soon exits never needs a second connection.
@@ -25,7 +25,7 @@ const RETRY_DELAY: Duration = Duration::from_secs(3);
 /// After this much silence the server is asked whether it is still there.
 const HEARTBEAT: Duration = Duration::from_secs(4);
 
-pub(in super::super) struct Listener {
+pub(in crate::backend::redis) struct Listener {
     state: Arc<State>,
     requests: mpsc::UnboundedSender<Cmd>,
     _task: Background,

@@ -4,10 +4,10 @@ use std::time::{Duration, Instant};
 
 use redis::{Cmd, Value};
 
-use super::super::transport::{Connection, command};
-use super::super::{Gap, errors, locked};
 use super::link::Link;
 use crate::backend::StoreError;
+use crate::backend::redis::transport::{Connection, command};
+use crate::backend::redis::{Gap, errors, locked};
 
 /// `WAIT` stalls its connection, so all the batches in flight must fit in one request's time-out.
 const WAIT_MILLIS: u32 = 400;
@@ -26,7 +26,7 @@ pub(super) struct Replicas {
 
 /// How many replicas have a write.
 #[derive(Clone, Copy, Debug)]
-pub(in super::super) struct Confirmation {
+pub(in crate::backend::redis) struct Confirmation {
     pub replicas: usize,
     /// When that number last fell.
     pub since: Instant,

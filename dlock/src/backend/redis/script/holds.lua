@@ -65,9 +65,9 @@ local function load_lock(name, stem)
   end
   local summary = not value and kind == 'hash' and call('HGET', name, GROUP)
   local mode, soonest, latest = match(summary or '', '^([s%d]%d*):(%d+):(%d+)$')
-  if mode then
+  lock.count = mode and call('HLEN', name) - 1 or 0
+  if lock.count > 0 then
     lock.mode, lock.soonest, lock.latest = mode, tonumber(soonest), tonumber(latest)
-    lock.count = call('HLEN', name) - 1
     if lock.soonest <= now then drop_expired_members(lock) end
   else
     lock.mode, lock.count = 'x', 1

@@ -28,6 +28,8 @@ function layout.announce_release(name)
 end
 
 function layout.draw_fences(_, name)
-  return new_range(call('INCRBY', beside('redisson_lock_token', name), 1 + SPARES) - SPARES, SPARES)
+  local top = call('INCRBY', beside('redisson_lock_token', name), 1 + SPARES)
+  assert(top > SPARES and top < 2 ^ 53, 'the fence counter is out of range')
+  return new_range(top - SPARES, SPARES)
 end
 

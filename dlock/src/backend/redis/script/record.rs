@@ -16,12 +16,12 @@ pub(super) fn id(owner: Owner) -> [u8; 39] {
     id
 }
 
-pub(in super::super) fn describe(process: &Process) -> String {
+pub(in crate::backend::redis) fn describe(process: &Process) -> String {
     format!("{}:{}", process.pid, process.host.replace('\n', " "))
 }
 
 /// Splits the 32 hex digits of an owner off the front of `bytes`.
-pub(in super::super) fn split_owner(bytes: &[u8]) -> Option<(Owner, &[u8])> {
+pub(in crate::backend::redis) fn split_owner(bytes: &[u8]) -> Option<(Owner, &[u8])> {
     let (digits, rest) = bytes.split_at_checked(32)?;
     let id = u128::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()?;
     Some((Owner::from_u128(id), rest))

@@ -7,10 +7,10 @@ use futures_util::stream::FuturesUnordered;
 use redis::Value;
 use tokio::time::{sleep, timeout};
 
-use super::super::super::config::{Address, Config};
-use super::super::super::errors;
-use super::super::super::transport::{Connection, command, parse};
-use super::super::most_telling;
+use crate::backend::redis::config::{Address, Config};
+use crate::backend::redis::deployment::most_telling;
+use crate::backend::redis::errors;
+use crate::backend::redis::transport::{Connection, command, parse};
 use crate::backend::{REQUEST_TIMEOUT, StoreError};
 
 /// How long a node has to answer before the next is asked too.

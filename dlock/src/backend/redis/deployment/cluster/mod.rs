@@ -17,17 +17,17 @@ use tokio::time::sleep;
 
 use self::map::SlotMap;
 use self::shard::Shard;
-use super::super::config::{Address, Layout};
-use super::super::names::slot_of;
-use super::super::node::{Delivery, Node};
-use super::super::step::{Outcome, Step};
-use super::super::{Shared, locked};
 use crate::backend::StoreError;
+use crate::backend::redis::config::{Address, Layout};
+use crate::backend::redis::names::slot_of;
+use crate::backend::redis::node::{Delivery, Node};
+use crate::backend::redis::step::{Outcome, Step};
+use crate::backend::redis::{Shared, locked};
 
 /// The least time between two readings of the slot map.
 const REFRESH_PAUSE: Duration = Duration::from_millis(200);
 
-pub(in super::super) struct Cluster {
+pub(in crate::backend::redis) struct Cluster {
     shared: Arc<Shared>,
     seeds: Vec<Address>,
     routes: Mutex<Arc<Routes>>,

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::super::super::config::Address;
-use super::super::super::node::{Delivery, Location, Node};
-use super::super::super::step::{Outcome, Step};
-use super::super::super::{Shared, errors, locked};
 use crate::backend::StoreError;
+use crate::backend::redis::config::Address;
+use crate::backend::redis::node::{Delivery, Location, Node};
+use crate::backend::redis::step::{Outcome, Step};
+use crate::backend::redis::{Shared, errors, locked};
 
 /// How long a batch waits for one node. Its other steps may be renewals of short leases.
 const PATIENCE: Duration = Duration::from_millis(800);

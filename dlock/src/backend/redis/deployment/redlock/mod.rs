@@ -16,12 +16,12 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{Instant, timeout_at};
 
 use self::tally::{Ballot, Patience, Tally};
-use super::super::config::Address;
-use super::super::node::{Delivery, Link, Location, Node};
-use super::super::step::{Action, Outcome, Step, run_unless_refused};
-use super::super::{Shared, locked};
 use crate::Mode;
-use crate::backend::{Owner, StoreError};
+use crate::backend::redis::config::Address;
+use crate::backend::redis::node::{Delivery, Link, Location, Node};
+use crate::backend::redis::step::{Action, Outcome, Step, run_unless_refused};
+use crate::backend::redis::{Shared, locked, shrink_if_sparse};
+use crate::backend::{Owner, StoreError, StoreErrorKind};
 
 /// How long a verdict that is already safe waits for the remaining servers.
 const LINGER: Duration = Duration::from_millis(200);
@@ -30,7 +30,7 @@ const BACKLOG: u32 = 256;
 /// The most fences in one grant, as in `script/fences.lua`.
 const RANGE: u64 = 64;
 
-pub(in super::super) struct Redlock {
+pub(in crate::backend::redis) struct Redlock {
     servers: Vec<Server>,
     max_lease: Duration,
     /// The lowest fence that is worth proposing.
@@ -100,7 +100,7 @@ impl Redlock {
             .filter_map(|ballot| ballot.outcomes.err());
         let error = super::most_telling(failures.collect());
         match (error.kind(), vote.verdicts.into_iter().next()) {
-            (crate::backend::StoreErrorKind::Config, _) => Err(error),
+            (StoreErrorKind::Config, _) => Err(error),
             (_, Some(verdict)) if verdict.is_failure() => Err(verdict.into_error()),
             _ => Ok(()),
         }
@@ -304,7 +304,7 @@ impl Redlock {
                 fences.remove(&step.owner);
             }
         }
-        super::super::shrink_if_sparse(&mut fences);
+        shrink_if_sparse(&mut fences);
     }
 
     /// Brings one server in line with the verdicts: it gives back votes that won nothing, and is given
@@ -335,7 +335,7 @@ impl Redlock {
     }
 }
 
-pub(in super::super) fn wall_clock_micros() -> u64 {
+pub(in crate::backend::redis) fn wall_clock_micros() -> u64 {
     let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     since_epoch.as_micros() as u64
 }

@@ -1,7 +1,7 @@
 //! What the servers' answers to one step add up to.
 
-use super::super::super::step::{Action, Fences, Outcome, State};
-use super::super::most_telling;
+use crate::backend::redis::deployment::most_telling;
+use crate::backend::redis::step::{Action, Fences, Outcome, State};
 use crate::backend::{StoreError, StoreErrorKind};
 
 /// One server's answer to a list of steps.
