@@ -1,7 +1,8 @@
 //! Sentinel: finding the primary, and not trusting one that may have been replaced.
 //!
 //! A primary whose replicas all confirm a write has not been replaced, since its successor is one of
-//! them. Once one is missing, the Sentinels are asked.
+//! them. Once one is missing, a majority of the Sentinels must vouch for the primary: the replicas that
+//! remain may be cut off with it.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -25,6 +26,8 @@ const LINGER: Duration = Duration::from_millis(250);
 const SURVEY_LIFETIME: Duration = Duration::from_secs(1);
 /// The same for answers that stop a primary from being used.
 const DOUBT_LIFETIME: Duration = Duration::from_millis(100);
+/// A Sentinel pings every second, and cannot vouch for a primary that has not answered for this long.
+const SILENCE_MILLIS: u64 = 2500;
 
 type Fields = HashMap<String, String>;
 
@@ -54,7 +57,7 @@ struct View {
     primary: Address,
     epoch: u64,
     replicas: usize,
-    is_down: bool,
+    is_out_of_touch: bool,
     is_being_replaced: bool,
 }
 
@@ -100,7 +103,7 @@ impl Sentinels {
             .as_ref()
             .filter(|survey| survey.asked >= confirmation.since)
         {
-            let verdict = survey.judge(link, confirmation);
+            let verdict = survey.judge(link);
             let lifetime = if verdict.is_ok() {
                 SURVEY_LIFETIME
             } else {
@@ -110,15 +113,8 @@ impl Sentinels {
                 return verdict;
             }
         }
-        let enough = |majority| {
-            if confirmation.replicas > 0 {
-                0
-            } else {
-                majority
-            }
-        };
-        last.insert(self.survey(enough).await)
-            .judge(link, confirmation)
+        last.insert(self.survey(|majority| majority).await)
+            .judge(link)
     }
 
     /// `enough` says how many answers are needed, given how many make a majority.
@@ -207,13 +203,17 @@ impl Sentinels {
                 .and_then(|text| text.parse().ok())
                 .unwrap_or(0)
         };
+        // A partition shows in these ways long before the primary is called down.
+        let is_out_of_touch = flags.contains("_down")
+            || flags.contains("disconnected")
+            || number("last-ok-ping-reply") > SILENCE_MILLIS;
         Ok(View {
             sentinel: sentinel.clone(),
             peers: peers.iter().filter_map(address_in).collect(),
             primary,
             epoch: number("config-epoch"),
             replicas: number("num-slaves") as usize,
-            is_down: is_about_primary && flags.contains("_down"),
+            is_out_of_touch: is_about_primary && is_out_of_touch,
             is_being_replaced: is_about_primary && flags.contains("failover_in_progress"),
         })
     }
@@ -224,9 +224,9 @@ impl Survey {
         self.views.iter().max_by_key(|view| view.epoch)
     }
 
-    fn judge(&self, link: &Link, confirmation: Confirmation) -> Result<(), StoreError> {
+    fn judge(&self, link: &Link) -> Result<(), StoreError> {
         let address = link.connection.address();
-        let mut naming_it = self.views.iter().filter(|view| view.primary == *address);
+        let naming_it = self.views.iter().filter(|view| view.primary == *address);
         let problem = if self.newest().is_some_and(|view| view.primary != *address) {
             if self.asked >= link.opened {
                 link.retire();
@@ -234,10 +234,8 @@ impl Survey {
             "has been replaced"
         } else if naming_it.clone().any(|view| view.is_being_replaced) {
             "is being replaced"
-        } else if confirmation.replicas == 0
-            && naming_it.by_ref().filter(|view| !view.is_down).count() < self.majority
-        {
-            "has no replica, and no majority of Sentinels vouches for it"
+        } else if naming_it.filter(|view| !view.is_out_of_touch).count() < self.majority {
+            "is missing a replica, and no majority of Sentinels vouches for it"
         } else {
             return Ok(());
         };
