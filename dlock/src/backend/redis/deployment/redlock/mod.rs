@@ -13,7 +13,7 @@ use std::time::{Duration, SystemTime};
 use foldhash::HashMap;
 use futures_util::future::join_all;
 use tokio::sync::{Semaphore, mpsc};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use self::tally::{Ballot, Patience, Tally};
 use crate::Mode;
@@ -21,10 +21,13 @@ use crate::backend::redis::config::Address;
 use crate::backend::redis::node::{Delivery, Link, Location, Node};
 use crate::backend::redis::step::{Action, Outcome, Step, run_unless_refused};
 use crate::backend::redis::{Shared, locked, shrink_if_sparse};
-use crate::backend::{Owner, StoreError, StoreErrorKind};
+use crate::backend::{Context, Key, Owner, StoreError, StoreErrorKind};
 
 /// How long a verdict that is already safe waits for the remaining servers.
 const LINGER: Duration = Duration::from_millis(200);
+/// How long after a grant the servers that refused it are offered it again. The rival votes that they
+/// held have been given back by then.
+const REFILL_DELAY: Duration = Duration::from_millis(300);
 /// The most requests that one slow server may have outstanding.
 const BACKLOG: u32 = 256;
 /// The most fences in one grant, as in `script/fences.lua`.
@@ -33,6 +36,7 @@ const RANGE: u64 = 64;
 pub(in crate::backend::redis) struct Redlock {
     servers: Vec<Server>,
     max_lease: Duration,
+    context: Context,
     /// The lowest fence that is worth proposing.
     next_fence: AtomicU64,
     /// The fence of each hold, for the servers that lose it.
@@ -62,6 +66,7 @@ impl Redlock {
         Arc::new(Self {
             servers: servers.into_iter().map(server).collect(),
             max_lease,
+            context: shared.context.clone(),
             next_fence: AtomicU64::new(0),
             fences: Mutex::default(),
         })
@@ -140,6 +145,7 @@ impl Redlock {
             true => Delivery::Proposing(self.propose_fence()),
             false => Delivery::Together,
         };
+        self.forget_fences(&steps);
         let mut vote = self.vote(&steps, delivery).await;
         self.store_fences(&steps, &mut vote).await;
         self.remember_fences(&steps, &vote.verdicts);
@@ -295,16 +301,33 @@ impl Redlock {
         }
     }
 
+    /// Before the releases are sent, so that no refill follows one.
+    fn forget_fences(&self, steps: &[Step]) {
+        let mut fences = locked(&self.fences);
+        for step in steps {
+            if step.task.action == Action::Release {
+                fences.remove(&step.owner);
+            }
+        }
+        shrink_if_sparse(&mut fences);
+    }
+
     fn remember_fences(&self, steps: &[Step], verdicts: &[Outcome]) {
         let mut fences = locked(&self.fences);
         for (step, verdict) in steps.iter().zip(verdicts) {
             if let Outcome::Granted(granted) = verdict {
                 fences.insert(step.owner, granted.first);
-            } else if step.task.action == Action::Release {
-                fences.remove(&step.owner);
             }
         }
-        shrink_if_sparse(&mut fences);
+    }
+
+    /// A hold on a bare majority would not survive the loss of a server, and a renewal refills the rest.
+    fn renew_soon(&self, key: &Key) {
+        let (context, key) = (self.context.clone(), key.clone());
+        tokio::spawn(async move {
+            sleep(REFILL_DELAY).await;
+            context.doubt(&key);
+        });
     }
 
     /// Brings one server in line with the verdicts: it gives back votes that won nothing, and is given
@@ -315,6 +338,10 @@ impl Redlock {
         };
         let repair = |((step, won), outcome): ((&Step, &bool), &Outcome)| match outcome {
             Outcome::Granted(fences) if !won => Some(step.follow_up(Action::Yield, fences.first)),
+            Outcome::Busy(_) if *won => {
+                self.renew_soon(&step.key);
+                None
+            }
             Outcome::Missing if *won && step.task.action == Action::Renew => {
                 let fence = *locked(&self.fences).get(&step.owner)?;
                 (!step.task.duration.is_zero()).then(|| step.follow_up(Action::Refill, fence))
