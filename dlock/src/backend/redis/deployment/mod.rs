@@ -8,6 +8,7 @@ mod survey;
 use std::sync::Arc;
 
 use self::cluster::Cluster;
+pub(super) use self::cluster::Witnesses;
 use self::redlock::Redlock;
 pub(super) use self::redlock::wall_clock_micros;
 pub(super) use self::sentinel::Sentinels;

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 pub(super) use self::link::Link;
 pub(super) use self::replicas::Confirmation;
 use super::config::{Address, Layout};
-use super::deployment::Sentinels;
+use super::deployment::{Sentinels, Witnesses};
 use super::step::{Action, Outcome, Step, run_unless_refused};
 use super::transport::command;
 use super::{Shared, locked};
@@ -38,6 +38,8 @@ pub(super) struct Node {
 pub(super) enum Location {
     Fixed(Address),
     Sentinel(Box<Sentinels>),
+    /// A primary of a cluster.
+    Shard(Address, Box<Witnesses>),
 }
 
 #[derive(Clone)]
@@ -140,6 +142,9 @@ impl Node {
             (Ok(confirmation), Location::Sentinel(sentinels)) => {
                 sentinels.vouch_for(link, confirmation).await
             }
+            (Ok(confirmation), Location::Shard(_, witnesses)) => {
+                witnesses.vouch_for(link, confirmation).await
+            }
             (Err(error), _) if error.kind() == StoreErrorKind::Config => return Err(error),
             (confirmation, _) => confirmation.map(drop),
         };
@@ -203,7 +208,7 @@ impl Node {
 
     async fn open_link(&self) -> Result<Link, StoreError> {
         let address = match &self.location {
-            Location::Fixed(address) => address.clone(),
+            Location::Fixed(address) | Location::Shard(address, _) => address.clone(),
             Location::Sentinel(sentinels) => sentinels.find_primary().await?,
         };
         Link::open(&self.shared, &address, &self.id).await

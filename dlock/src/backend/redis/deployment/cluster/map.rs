@@ -29,6 +29,8 @@ pub(super) struct Range {
     pub last: usize,
     pub primary: Address,
     pub id: String,
+    /// How many replicas could take over.
+    pub replicas: usize,
 }
 
 impl SlotMap {
@@ -56,6 +58,12 @@ impl SlotMap {
     async fn ask(config: &Config, source: &Address) -> Result<Self, StoreError> {
         let connection =
             Connection::open(source, config.tls.as_ref(), &config.login, || ()).await?;
+        Self::read(&connection).await
+    }
+
+    /// The map as one node sees it.
+    pub async fn read(connection: &Connection) -> Result<Self, StoreError> {
+        let source = connection.address();
         let [reply] = connection.ask([command(&["CLUSTER", "SLOTS"])]).await?;
         let mut map = Self::default();
         for range in connection.expect::<Vec<Vec<Value>>>(reply)? {
@@ -68,6 +76,7 @@ impl SlotMap {
                 last: parse(last.clone())?,
                 primary,
                 id,
+                replicas: replicas.len(),
             });
             for replica in replicas {
                 map.replicas.push(parse_node(source, replica)?.0);

@@ -6,6 +6,7 @@
 
 mod map;
 mod shard;
+mod witnesses;
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -15,12 +16,13 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::time::sleep;
 
-use self::map::SlotMap;
+use self::map::{Range, SlotMap};
 use self::shard::Shard;
+pub(in crate::backend::redis) use self::witnesses::Witnesses;
 use crate::backend::StoreError;
 use crate::backend::redis::config::{Address, Layout};
 use crate::backend::redis::names::slot_of;
-use crate::backend::redis::node::{Delivery, Node};
+use crate::backend::redis::node::{Delivery, Location, Node};
 use crate::backend::redis::step::{Outcome, Step};
 use crate::backend::redis::{Shared, locked};
 
@@ -215,7 +217,13 @@ impl Cluster {
         let routes = self.routes();
         let known = routes.shards.iter().find(|shard| shard.address == address);
         known.cloned().unwrap_or_else(|| {
-            let new = |address: &Address| Shard::new(&self.shared, address.clone(), String::new());
+            let new = |address: &Address| {
+                let location = Location::Fixed(address.clone());
+                Shard::new(
+                    Node::new(&self.shared, location, String::new()),
+                    address.clone(),
+                )
+            };
             locked(&self.newcomers)
                 .entry(address)
                 .or_insert_with_key(new)
@@ -223,8 +231,14 @@ impl Cluster {
         })
     }
 
-    /// Says whether any slot has changed hands.
-    fn adopt(&self, map: SlotMap) -> bool {
+    fn shard_for(self: &Arc<Self>, range: &Range) -> Arc<Shard> {
+        let location = Location::Shard(range.primary.clone(), Witnesses::new(self, range).into());
+        let node = Node::new(&self.shared, location, range.id.clone());
+        Shard::new(node, range.primary.clone())
+    }
+
+    /// Says whether any slot has changed hands or replicas.
+    fn adopt(self: &Arc<Self>, map: SlotMap) -> bool {
         let old = self.routes();
         let mut shards: Vec<Arc<Shard>> = Vec::new();
         let mut owners = Vec::new();
@@ -233,8 +247,7 @@ impl Cluster {
                 |shard: &Arc<Shard>| shard.address == range.primary && shard.node.id() == range.id;
             owners.push(shards.iter().position(serves_it).unwrap_or_else(|| {
                 let kept = old.shards.iter().find(|shard| serves_it(shard)).cloned();
-                let new = || Shard::new(&self.shared, range.primary.clone(), range.id.clone());
-                shards.push(kept.unwrap_or_else(new));
+                shards.push(kept.unwrap_or_else(|| self.shard_for(range)));
                 shards.len() - 1
             }));
         }

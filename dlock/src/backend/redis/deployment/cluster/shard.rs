@@ -8,9 +8,9 @@ use tokio::time::timeout;
 
 use crate::backend::StoreError;
 use crate::backend::redis::config::Address;
-use crate::backend::redis::node::{Delivery, Location, Node};
+use crate::backend::redis::node::{Delivery, Node};
 use crate::backend::redis::step::{Outcome, Step};
-use crate::backend::redis::{Shared, errors, locked};
+use crate::backend::redis::{errors, locked};
 
 /// How long a batch waits for one node. Its other steps may be renewals of short leases.
 const PATIENCE: Duration = Duration::from_millis(800);
@@ -24,9 +24,9 @@ pub(super) struct Shard {
 }
 
 impl Shard {
-    pub fn new(shared: &Arc<Shared>, address: Address, id: String) -> Arc<Self> {
+    pub fn new(node: Arc<Node>, address: Address) -> Arc<Self> {
         Arc::new(Self {
-            node: Node::new(shared, Location::Fixed(address.clone()), id),
+            node,
             address,
             failure: Mutex::default(),
             is_probing: AtomicBool::new(false),
