@@ -48,10 +48,19 @@ impl Deployment {
         url: impl Fn(&[u16]) -> String + Send + Sync + 'static,
     ) -> Self {
         let targets: Vec<_> = ports.into_iter().collect();
-        Self(self.0.link(move || {
+        self.linked(move || {
             let proxies: Vec<_> = targets.iter().copied().map(Proxy::start).collect();
             let ports: Vec<_> = proxies.iter().map(Proxy::port).collect();
-            (Store::url(url(&ports)), Proxies(proxies))
+            (url(&ports), proxies)
+        })
+    }
+
+    /// As [`proxied`](Self::proxied), for a store that needs proxies of a special kind. Each case calls
+    /// `start` for its own proxies and their URL.
+    pub fn linked(self, start: impl Fn() -> (String, Vec<Proxy>) + Send + Sync + 'static) -> Self {
+        Self(self.0.link(move || {
+            let (url, proxies) = start();
+            (Store::url(url), Proxies(proxies))
         }))
     }
 

@@ -26,6 +26,7 @@ pub enum Direction {
 /// A link to one loopback port. Dropping it closes every connection.
 #[derive(Debug)]
 pub struct Proxy {
+    host: Ipv4Addr,
     port: u16,
     shared: Arc<Shared>,
 }
@@ -63,9 +64,20 @@ type Chunk = (Instant, Vec<u8>);
 impl Proxy {
     /// Starts a healthy link to the loopback port `target`.
     pub fn start(target: u16) -> Self {
-        let port = free_port();
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).expect("bind the proxy");
+        Self::listen(Ipv4Addr::LOCALHOST, free_port(), target)
+    }
+
+    /// Starts a link that has its target's port on another loopback address, as Linux allows, for servers
+    /// that tell clients their ports.
+    pub fn start_beside(host: Ipv4Addr, target: u16) -> Self {
+        assert!(host.is_loopback());
+        Self::listen(host, target, target)
+    }
+
+    fn listen(host: Ipv4Addr, port: u16, target: u16) -> Self {
+        let listener = TcpListener::bind((host, port)).expect("bind the proxy");
         let proxy = Self {
+            host,
             port,
             shared: Arc::default(),
         };
@@ -170,7 +182,7 @@ impl Drop for Proxy {
         self.refuse();
         self.change(|state| state.dropped = true);
         // Wakes the accepting thread.
-        let _ = TcpStream::connect((Ipv4Addr::LOCALHOST, self.port));
+        let _ = TcpStream::connect((self.host, self.port));
     }
 }
 

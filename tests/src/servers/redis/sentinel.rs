@@ -86,6 +86,24 @@ impl RedisSentinel {
         }
     }
 
+    /// Starts a Sentinel outside the group that names `port`, such as a proxy's, as the primary, and never
+    /// fails over. Returns it with its URL.
+    pub fn start_signpost(&self, port: u16) -> (RedisServer, String) {
+        let signpost = RedisServer::prepare("signpost", &self.config);
+        // Sentinels that share a name find each other.
+        let name = format!("through-{port}");
+        let settings = format!(
+            "sentinel monitor {name} 127.0.0.1 {port} 2
+             sentinel auth-user {name} sentinel
+             sentinel auth-pass {name} {INTERNAL_PASSWORD}
+             sentinel failover-timeout {name} 86400000"
+        );
+        signpost.launch(&settings, &["--sentinel"]);
+        let path = format!("/{name}");
+        let url = self.config.url("redis+sentinel", &[signpost.port()], &path);
+        (signpost, url)
+    }
+
     /// The server that every running Sentinel names, once they agree. None of them may be frozen.
     pub fn primary(&self) -> &RedisServer {
         self.wait_for_primary(|_| true)
