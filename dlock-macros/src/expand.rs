@@ -62,7 +62,10 @@ fn lock(options: &Options, parameters: &Parameters) -> Result<TokenStream> {
             let (seconds, nanoseconds) = (literal.as_secs(), literal.subsec_nanos());
             quote!(::core::time::Duration::new(#seconds, #nanoseconds))
         }
-        Time::Computed(value) => parameters.resolve(value),
+        Time::Computed(value) => {
+            let value = parameters.resolve(value);
+            quote_spanned!(Span::mixed_site()=> { let time: ::core::time::Duration = #value; time })
+        }
     };
     for (method, time) in [
         (quote!(lease), &options.lease),
@@ -90,12 +93,15 @@ fn lock(options: &Options, parameters: &Parameters) -> Result<TokenStream> {
         OnLost::Cancel => quote!(.on_lost(::dlock::OnLost::Cancel)),
         OnLost::Finish => quote!(.on_lost(::dlock::OnLost::Finish)),
     }));
-    lock.extend(options.client.as_ref().map(|client| {
-        let span = generated_at(client.span());
-        let client = parameters.resolve(client);
-        quote_spanned!(span=> .client(&(#client)))
-    }));
-    Ok(lock)
+    let Some(client) = &options.client else {
+        return Ok(lock);
+    };
+    let span = generated_at(client.span());
+    let client = parameters.resolve(client);
+    Ok(quote_spanned! {span=> {
+        let client: &::dlock::Client = &(#client);
+        #lock.client(client)
+    }})
 }
 
 /// The closure that `run` calls with the guard.

@@ -204,6 +204,10 @@ fn time(value: Expr, objection: fn(Duration) -> Option<&'static str>) -> Result<
     let Some(text) = text(&value) else {
         return not_literal(value, fix).map(|value| Time::Computed(value.into()));
     };
+    if text.contains('M') {
+        let fix = "a capital `M` could mean minutes or months; write units in lower case";
+        return Err(Error::new_spanned(value, fix));
+    }
     let duration = humantime::parse_duration(&text)
         .map_err(|_| Error::new_spanned(&value, format!("{text:?} is not a duration; {fix}")))?;
     match objection(duration) {

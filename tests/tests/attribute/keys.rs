@@ -94,6 +94,19 @@ async fn a_key_outside_the_limits_runs_no_body() {
 }
 
 #[tokio::test]
+async fn a_key_of_any_allowed_length_is_whole() {
+    #[distributed_lock(key = "<head>é<tail>", guard = lock)]
+    async fn key(head: &str, tail: u8) -> Result<String, Error> {
+        Ok(lock.key().into())
+    }
+    rival().await;
+    for length in (120..136).chain([0, dlock::MAX_KEY_BYTES - 3]) {
+        let head = "x".repeat(length);
+        assert_eq!(key(&head, 7).await.unwrap(), format!("{head}é7"));
+    }
+}
+
+#[tokio::test]
 async fn values_that_hold_the_separator_can_share_a_key() {
     #[distributed_lock(key = "joined:<a>:<b>", guard = lock)]
     async fn key(a: &str, b: &str) -> Result<String, Error> {

@@ -195,9 +195,14 @@ async fn client_chooses_the_store() {
         let own = locks.holders("elsewhere").await?.len();
         Ok((own, Client::global()?.holders("elsewhere").await?.len()))
     }
+    #[distributed_lock(key = "elsewhere:<client>", client = locks.clone())]
+    async fn temporary(locks: Client, client: u8) -> Result<usize, Error> {
+        Ok(locks.holders("elsewhere:1").await?.len())
+    }
     rival().await;
     let private = Client::connect("memory://").await.unwrap();
     assert_eq!(holders(&private).await.unwrap(), (1, 0));
+    assert_eq!(temporary(private, 1).await.unwrap(), 1);
 }
 
 #[tokio::test]
