@@ -1,0 +1,111 @@
+//! Signals, loss, and a `dlock` that is killed or frozen. The command never runs on without its lock.
+
+use std::os::unix::process::ExitStatusExt;
+
+use dlock_tests::process::{Signal, wait_until};
+
+use crate::fleet::{DLOCK, FAMILY, Fleet, Running};
+
+#[test]
+fn signals_reach_the_command() {
+    for (signal, name) in [
+        (Signal::HUP, "HUP"),
+        (Signal::INT, "INT"),
+        (Signal::QUIT, "QUIT"),
+        (Signal::TERM, "TERM"),
+        (Signal::USR1, "USR1"),
+        (Signal::USR2, "USR2"),
+    ] {
+        let fleet = Fleet::in_memory();
+        let script = format!("trap 'exit 9' {name}; echo > ready; while :; do sleep 0.05; done");
+        let running = fleet.start(&["job"], &script);
+        fleet.line("ready");
+        running.signal(signal);
+        running.finish().expect(9);
+    }
+}
+
+#[test]
+fn an_interrupt_ends_background_processes_too() {
+    let fleet = Fleet::in_memory();
+    let running = fleet.start(&["job"], FAMILY);
+    let family = fleet.family();
+    running.signal(Signal::INT);
+    assert_eq!(running.finish().status.signal(), Some(Signal::INT.as_raw()));
+    assert!(family.iter().all(|process| process.has_ended()));
+}
+
+#[test]
+fn nohup_still_protects_the_command() {
+    let fleet = Fleet::in_memory();
+    let script = "kill -HUP $PPID $$; echo survived";
+    let words = [DLOCK, "run", "job", "--", "sh", "-c", script];
+    let outcome = Running::start(fleet.program("nohup").args(words)).finish();
+    assert_eq!(outcome.expect(0).stdout, "survived\n");
+}
+
+#[test]
+fn a_killed_dlock_takes_the_whole_group_with_it() {
+    let fleet = Fleet::in_memory();
+    let running = fleet.start(&["job"], &format!("trap '' TERM HUP; {FAMILY}"));
+    let family = fleet.family();
+    running.signal(Signal::KILL);
+    wait_until("the group to end", || {
+        family.iter().all(|it| it.has_ended())
+    });
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_forced_unlock_kills_the_whole_group() {
+    let fleet = Fleet::on_redis();
+    let running = fleet.start(
+        &["job", "--lease", "6s"],
+        &format!("trap '' TERM; {FAMILY}"),
+    );
+    let family = fleet.family();
+    fleet.call(&["unlock", "job"]).expect(0);
+    running.finish().complains(75, "no longer has it");
+    assert!(family.iter().all(|process| process.has_ended()));
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_silent_store_kills_the_whole_group() {
+    let fleet = Fleet::on_redis();
+    let running = fleet.start(&["job", "--lease", "3s"], FAMILY);
+    let family = fleet.family();
+    fleet.redis().process().freeze();
+    running.finish().complains(75, "lease ran out");
+    assert!(family.iter().all(|process| process.has_ended()));
+}
+
+#[test]
+fn grace_gives_a_warning_before_the_kill() {
+    let fleet = Fleet::in_memory();
+    let script = "trap 'echo warned' TERM; while :; do sleep 0.05; done";
+    let running = fleet.start(&["job", "--max-hold", "2s", "--grace", "2s"], script);
+    assert_eq!(
+        running.finish().complains(75, "max_hold").stdout,
+        "warned\n"
+    );
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_frozen_dlock_freezes_the_group_and_kills_it_after_a_loss() {
+    let fleet = Fleet::on_redis();
+    let running = fleet.start(&["job", "--lease", "4s"], FAMILY);
+    let family = fleet.family();
+    running.signal(Signal::STOP);
+
+    let successor = fleet.hold(&["job"]);
+    assert!(family.iter().all(|process| process.is_stopped()));
+    running.signal(Signal::CONT);
+    running.finish().complains(75, "lost");
+    assert!(family.iter().all(|process| process.has_ended()));
+    assert_eq!(
+        fleet.json(&["show", "job"])["holders"][0]["pid"],
+        successor.process().0
+    );
+}
