@@ -106,7 +106,9 @@ async fn relay(store: &Store, mut listener: PgListener) -> Result<Infallible, St
                 }
             }
             Ok(_) => return Err(broken()),
-            Err(_) => drop(request(store, listener.execute("SELECT 1")).await?),
+            Err(_) => {
+                request(store, listener.execute("SELECT 1")).await?;
+            }
         }
     }
 }
