@@ -101,3 +101,16 @@ fn a_reused_fence_is_caught_and_the_program_shows_the_seed_and_the_events() {
 fn postgres_survives_a_short_run() {
     survives(Backend::Postgres);
 }
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_redis_failover_is_survived_where_the_recipe_is_not() {
+    survives(Backend::Replica);
+}
+
+#[test]
+#[ignore = "needs etcd"]
+#[cfg(feature = "etcd")]
+fn etcd_survives_a_short_run() {
+    survives(Backend::Etcd);
+}
