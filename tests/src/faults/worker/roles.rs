@@ -185,7 +185,9 @@ impl Worker {
         let keys = if rng.bool() { MIXED } else { SPREAD };
         let key = pick(rng, keys);
         let wait = [Duration::ZERO, millis(rng, 1..10), WAIT][rng.usize(..3)];
-        let (work, patience) = (millis(rng, 0..5), millis(rng, 0..30));
+        // Calls take from under a millisecond to hundreds, by store and load.
+        let scale = [3, 30, 300][rng.usize(..3)];
+        let (work, patience) = (millis(rng, 0..5), millis(rng, 0..scale));
         let call = async {
             let guard = self.mutex(key).wait(wait).lock().await?;
             let mut witness = self.witness(&guard, key);
@@ -193,7 +195,7 @@ impl Worker {
             guard.unlock().await.map(|()| witness.succeeded())
         };
         let outcome = timeout(patience, call).await;
-        sleep(millis(rng, 0..30)).await;
+        sleep(millis(rng, 0..60)).await;
         outcome.unwrap_or_else(|_| {
             self.recorder.record(Fact::Cancelled);
             Ok(())
