@@ -4,6 +4,7 @@
 //! fence, so that the servers usually store the same one in one round trip. When they differ, the
 //! highest is written to a majority before it is used.
 
+mod arrears;
 mod tally;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -15,6 +16,7 @@ use futures_util::future::join_all;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{Instant, sleep, timeout_at};
 
+use self::arrears::Arrears;
 use self::tally::{Ballot, Patience, Tally};
 use crate::Mode;
 use crate::backend::redis::config::Address;
@@ -46,6 +48,7 @@ pub(in crate::backend::redis) struct Redlock {
 struct Server {
     node: Arc<Node>,
     backlog: Arc<Semaphore>,
+    arrears: Arc<Arrears>,
     run_id: Mutex<Option<String>>,
 }
 
@@ -58,10 +61,14 @@ struct Vote {
 
 impl Redlock {
     pub fn new(shared: &Arc<Shared>, servers: Vec<Address>, max_lease: Duration) -> Arc<Self> {
-        let server = |address| Server {
-            node: Node::new(shared, Location::Fixed(address), String::new()),
-            backlog: Arc::new(Semaphore::new(BACKLOG as usize)),
-            run_id: Mutex::default(),
+        let server = |address| {
+            let node = Node::new(shared, Location::Fixed(address), String::new());
+            Server {
+                arrears: Arrears::new(node.clone(), max_lease),
+                node,
+                backlog: Arc::new(Semaphore::new(BACKLOG as usize)),
+                run_id: Mutex::default(),
+            }
         };
         Arc::new(Self {
             servers: servers.into_iter().map(server).collect(),
@@ -331,10 +338,10 @@ impl Redlock {
     }
 
     /// Brings one server in line with the verdicts: it gives back votes that won nothing, and is given
-    /// the holds that a majority has just renewed.
+    /// the holds that a majority has just renewed. If it failed, its releases are sent again later.
     async fn repair(self: &Arc<Self>, steps: &[Step], won: &[bool], ballot: &Ballot) {
         let Ok(outcomes) = &ballot.outcomes else {
-            return;
+            return self.servers[ballot.server].arrears.add(steps);
         };
         let repair = |((step, won), outcome): ((&Step, &bool), &Outcome)| match outcome {
             Outcome::Granted(fences) if !won => Some(step.follow_up(Action::Yield, fences.first)),
