@@ -9,10 +9,11 @@ use once_cell::sync::OnceCell;
 pub(super) const SLOTS: usize = 16384;
 
 static CRC: Crc<u16> = Crc::<u16>::new(&CRC_16_XMODEM);
+/// The tags for every prefix without a brace, since only a brace lets a prefix affect a slot.
+static COMMON_TAGS: OnceCell<Vec<u32>> = OnceCell::new();
 
 pub(super) struct Names {
     prefix: String,
-    /// For each slot, a number whose tag leads there.
     tags: OnceCell<Vec<u32>>,
 }
 
@@ -55,7 +56,16 @@ impl Names {
 
     /// Replaces `stem` with a start for auxiliary keys that puts them in the slot of a lock's name.
     pub fn write_slot_stem(&self, slot: usize, stem: &mut Vec<u8>) {
-        self.write_tagged(self.tags.get_or_init(|| self.find_tags())[slot], stem);
+        self.write_tagged(self.tags()[slot], stem);
+    }
+
+    /// For each slot, a number whose tag leads there. The first call is slow.
+    pub fn tags(&self) -> &[u32] {
+        let tags = match self.prefix.contains('{') {
+            true => &self.tags,
+            false => &COMMON_TAGS,
+        };
+        tags.get_or_init(|| self.find_tags())
     }
 
     /// The channel or counter of this `kind` that Redisson keeps beside a lock.

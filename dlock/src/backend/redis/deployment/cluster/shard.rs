@@ -21,6 +21,7 @@ pub(super) struct Shard {
     /// Why steps fail at once, until the node has answered again.
     failure: Mutex<Option<StoreError>>,
     is_probing: AtomicBool,
+    has_dialled: AtomicBool,
 }
 
 impl Shard {
@@ -30,6 +31,7 @@ impl Shard {
             address,
             failure: Mutex::default(),
             is_probing: AtomicBool::new(false),
+            has_dialled: AtomicBool::new(false),
         })
     }
 
@@ -42,17 +44,30 @@ impl Shard {
             self.probe();
             return Err(error);
         }
-        // The request goes on by itself, so that a silent link is still found out and replaced.
-        let node = self.node.clone();
-        let request = tokio::spawn(async move { node.run(&steps, delivery).await });
-        let outcomes = match timeout(PATIENCE, request).await {
-            Ok(Ok(outcomes)) => outcomes,
-            Ok(Err(_)) | Err(_) => Err(errors::silent(&self.address)),
-        };
-        outcomes.inspect_err(|error| {
+        self.request(steps, delivery).await.inspect_err(|error| {
             *locked(&self.failure) = Some(error.clone());
             self.probe();
         })
+    }
+
+    async fn request(
+        &self,
+        steps: Vec<Step>,
+        delivery: Delivery,
+    ) -> Result<Vec<Outcome>, StoreError> {
+        // A handshake takes several round trips, so the first has the usual time-outs.
+        if !self.has_dialled.load(Relaxed) {
+            let link = self.node.link().await;
+            self.has_dialled.store(true, Relaxed);
+            link?;
+        }
+        // The request goes on by itself, so that a silent link is still found out and replaced.
+        let node = self.node.clone();
+        let request = tokio::spawn(async move { node.run(&steps, delivery).await });
+        match timeout(PATIENCE, request).await {
+            Ok(Ok(outcomes)) => outcomes,
+            Ok(Err(_)) | Err(_) => Err(errors::silent(&self.address)),
+        }
     }
 
     fn probe(self: &Arc<Self>) {
