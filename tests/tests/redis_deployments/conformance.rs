@@ -1,0 +1,102 @@
+//! The conformance suite on each deployment.
+
+use std::net::Ipv4Addr;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use dlock_tests::conformance::{Deployment, Feature};
+use dlock_tests::proxy::Proxy;
+use dlock_tests::servers::redis::{
+    RedisCluster, RedisConfig, RedisSentinel, RedisServer, RedlockNodes, ReplicatedRedis,
+    with_parameters,
+};
+
+fn is_fence_counter(name: &str) -> bool {
+    name.ends_with("fence") && name.starts_with("lock:\u{FFFD}")
+        || name.starts_with("redisson_lock_token:")
+}
+
+fn without_counters(mut names: Vec<String>) -> Vec<String> {
+    names.retain(|name| !is_fence_counter(name));
+    names
+}
+
+fn one_address(server: RedisServer, parameters: &'static str) -> Deployment {
+    let server = Arc::new(server);
+    let url = {
+        let server = server.clone();
+        move |ports: &[u16]| with_parameters(&server.url_at(ports[0]), parameters)
+    };
+    Deployment::new(url(&[server.port()]))
+        .proxied([server.port()], url)
+        .leftovers(move || without_counters(server.keys()))
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_primary_with_a_replica() {
+    let redis = ReplicatedRedis::start(&RedisConfig::default());
+    one_address(redis.primary, "").run();
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn tls() {
+    one_address(RedisServer::start_with(&RedisConfig::default().tls()), "").run();
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn the_redisson_layout() {
+    one_address(RedisServer::start(), "layout=redisson")
+        .unsupported([Feature::Readers, Feature::Semaphore])
+        .run();
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn sentinel() {
+    let redis = Arc::new(RedisSentinel::start(&RedisConfig::default(), 1));
+    let (group, signposts) = (redis.clone(), Mutex::new(Vec::new()));
+    Deployment::new(redis.url())
+        .proxied([redis.primary().port()], move |ports| {
+            let (signpost, url) = group.start_signpost(ports[0]);
+            signposts.lock().unwrap().push(signpost);
+            url
+        })
+        .leftovers(move || without_counters(redis.primary().keys()))
+        .run();
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn cluster() {
+    // Nodes then name only each other's ports, so a client stays on the address of its own proxies.
+    let config = RedisConfig::default().set("cluster-preferred-endpoint-type unknown-endpoint");
+    let redis = RedisCluster::start(&config, 1);
+    let ports: Vec<_> = redis.nodes.iter().map(RedisServer::port).collect();
+    let (url, next_host) = (redis.url(), AtomicU8::new(2));
+    Deployment::new(redis.url())
+        .linked(move || {
+            let host = Ipv4Addr::new(127, 0, 0, next_host.fetch_add(1, Relaxed));
+            let proxies = ports.iter().map(|&port| Proxy::start_beside(host, port));
+            (
+                url.replace("127.0.0.1", &host.to_string()),
+                proxies.collect(),
+            )
+        })
+        .leftovers(move || without_counters(redis.keys()))
+        .run();
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn redlock() {
+    let redis = Arc::new(RedlockNodes::start(&RedisConfig::default(), 3));
+    let nodes = redis.clone();
+    Deployment::new(redis.url())
+        .proxied(redis.ports(), move |ports| nodes.url_at(ports))
+        .unsupported([Feature::Semaphore])
+        .leftovers(move || without_counters(redis.keys()))
+        .run();
+}
