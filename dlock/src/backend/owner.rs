@@ -21,6 +21,10 @@ impl Owner {
         self.client
     }
 
+    pub(crate) fn serial(self) -> u64 {
+        self.serial
+    }
+
     /// The whole id as a number.
     pub fn to_u128(self) -> u128 {
         u128::from(self.client) << 64 | u128::from(self.serial)

@@ -29,7 +29,7 @@ use self::timers::Timers;
 pub(super) use self::waiting::Obstacle;
 use super::status::Status;
 use crate::Error;
-use crate::backend::{Key, Profile, StoreError, Terms};
+use crate::backend::{Key, Owner, Profile, StoreError, Terms};
 use crate::clock::Moment;
 use crate::observe::Notice;
 
@@ -62,6 +62,7 @@ struct Tables {
     by_key: HashTable<Id<Line>>,
     waiters: Arena<Waiter>,
     entries: Arena<Entry>,
+    by_serial: HashTable<Id<Entry>>,
     timers: Timers,
     /// Lines with a renewal to send. They go first, so that a burst of new work loses no hold.
     urgent: VecDeque<Id<Line>>,
@@ -148,6 +149,13 @@ impl State {
         let Tables { lines, by_key, .. } = &self.tables;
         let found = by_key.find(self.hasher.hash_one(key), |&line| *lines[line].key == *key);
         found.copied()
+    }
+
+    fn find_entry(&self, owner: Owner) -> Option<Id<Entry>> {
+        let entries = &self.tables.entries;
+        let named = |&entry: &_| Owner::new(self.client, entries[entry].serial) == owner;
+        let hash = self.hasher.hash_one(owner.serial());
+        self.tables.by_serial.find(hash, named).copied()
     }
 
     fn line_for(&mut self, key: &Key) -> Id<Line> {

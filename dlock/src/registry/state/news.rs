@@ -3,7 +3,7 @@
 use super::State;
 use super::arena::Id;
 use super::records::{Entry, Line, Phase};
-use crate::backend::{Event, Owner};
+use crate::backend::Event;
 use crate::clock::Moment;
 use crate::{Error, LossReason};
 
@@ -25,10 +25,9 @@ impl State {
         };
         match event {
             Event::Lost(_, owner) => {
-                let entries = &self.tables.entries;
-                let named = |&entry: &_| Owner::new(self.client, entries[entry].serial) == owner;
-                let found = entries.ids(&self.tables.lines[line].entries).find(named);
-                if let Some(entry) = found {
+                if let Some(entry) = self.find_entry(owner)
+                    && self.tables.entries[entry].line == line
+                {
                     self.end_entry(entry, LossReason::Removed, now);
                 }
             }

@@ -32,6 +32,8 @@ pub(super) struct Line {
     /// Why the contenders have not been granted the key.
     pub verdict: Option<Box<Verdict>>,
     pub wire: Wire,
+    /// Whether a renewal may be in the outbox.
+    pub urgent: bool,
     /// How many batches in a row have failed for this key.
     pub failures: u8,
 }
@@ -50,6 +52,7 @@ impl Line {
             vacant: None,
             verdict: None,
             wire: Wire::Idle,
+            urgent: false,
             failures: 0,
         }
     }

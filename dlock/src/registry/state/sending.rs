@@ -1,5 +1,7 @@
 //! Gathering whatever is due into batches.
 
+use std::hash::BuildHasher;
+
 use super::State;
 use super::arena::Id;
 use super::records::{Entry, Line, Phase, Wire};
@@ -72,8 +74,7 @@ impl State {
         }
         if !record.outbox.is_empty() || record.contenders.iter().any(|&entry| entries[entry].due) {
             record.wire = Wire::Queued;
-            // A line that failed may be carrying a renewal.
-            match record.failures > 0 && record.holders > 0 {
+            match record.urgent {
                 true => self.tables.urgent.push_back(line),
                 false => self.tables.queued.push_back(line),
             }
@@ -83,7 +84,8 @@ impl State {
     /// Puts a line ahead of those that only acquire and release.
     pub(super) fn hurry(&mut self, line: Id<Line>) {
         let record = &mut self.tables.lines[line];
-        if matches!(record.wire, Wire::Idle | Wire::Queued) {
+        let was_urgent = std::mem::replace(&mut record.urgent, true);
+        if record.wire == Wire::Idle || (record.wire == Wire::Queued && !was_urgent) {
             record.wire = Wire::Queued;
             self.tables.urgent.push_back(line);
         }
@@ -91,6 +93,10 @@ impl State {
 
     pub(super) fn remove_entry(&mut self, entry: Id<Entry>) -> Entry {
         self.releasing -= 1;
+        let hash = self.hasher.hash_one(self.tables.entries[entry].serial);
+        if let Ok(slot) = (self.tables.by_serial).find_entry(hash, |&other| other == entry) {
+            slot.remove();
+        }
         let line = &mut self.tables.lines[self.tables.entries[entry].line];
         self.tables.entries.remove(&mut line.entries, entry)
     }
@@ -124,6 +130,7 @@ impl State {
         while batch.len() < self.profile.batch_size {
             let record = &mut self.tables.lines[line];
             let Some(id) = record.outbox.pop() else {
+                record.urgent = false;
                 return;
             };
             let entry = &mut self.tables.entries[id];

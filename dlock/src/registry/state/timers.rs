@@ -69,7 +69,8 @@ impl State {
         let line = record.line;
         record.timer = Moment::NEVER;
         match record.phase {
-            Phase::Contending { .. } => record.due = true,
+            // Together, so that many readers poll in one batch.
+            Phase::Contending { .. } => self.ask_again(line),
             Phase::Granted(_) => self.on_hold_timer(entry, now),
             Phase::Retired(_) => {}
         }

@@ -1,5 +1,6 @@
 //! The local queue of each key: who waits, who asks the store for them, and when they give up.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use super::{PATIENCE, State};
 use crate::backend::{StoreError, Terms};
 use crate::clock::Moment;
 use crate::registry::status::{Status, Taker};
-use crate::{Error, Process};
+use crate::{Error, Mode, Process};
 
 /// The most readers or permit seekers that ask the store at once.
 const MAX_CONTENDERS: usize = 128;
@@ -174,6 +175,8 @@ impl State {
             };
             let contender = self.tables.entries.push(&mut record.entries, contender);
             record.contenders.push(contender);
+            let hash = |&entry: &_| self.hasher.hash_one(self.tables.entries[entry].serial);
+            (self.tables.by_serial).insert_unique(hash(&contender), contender, hash);
         }
     }
 
@@ -184,10 +187,10 @@ impl State {
             return 0;
         };
         let terms = &waiters[first].terms;
-        // While the store says no, one contender waits there for all.
-        let window = match record.verdict {
-            Some(_) => 1,
-            None => MAX_CONTENDERS,
+        // While the store says no, one contender waits there for all. Readers can share a turn, though.
+        let window = match (record.verdict.as_deref(), terms.mode) {
+            (None, _) | (Some(Verdict::Busy { .. }), Mode::Shared) => MAX_CONTENDERS,
+            _ => 1,
         };
         waiters
             .ids(&record.waiters)

@@ -93,3 +93,31 @@ async fn a_backend_that_panics_fails_its_batch_and_nothing_else() {
     pass(60_000).await;
     assert!(held.is_held());
 }
+
+#[tokio::test(start_paused = true)]
+async fn waiting_readers_share_one_turn_between_writers() {
+    let [first, readers, second] = fleet();
+    let writing = first.client.mutex("key").lock().await.unwrap();
+    let reads = [(); 3].map(|()| tokio::spawn(readers.client.rwlock("key").read()));
+    pass(10).await;
+    let next_writer = tokio::spawn(second.client.mutex("key").lock());
+    pass(10).await;
+    drop(writing);
+    pass(10).await;
+    assert!(reads.iter().all(|read| read.is_finished()) && !next_writer.is_finished());
+}
+
+#[tokio::test(start_paused = true)]
+async fn many_readers_renew_ahead_of_a_backlog() {
+    let [peer] = fleet();
+    let lock = peer.client.rwlock("key").lease(millis(900));
+    let readers = join_all((0..100).map(|_| lock.read())).await;
+    peer.wire.set(Fault::Slow(5));
+    let backlog = (0..2000).map(|key| peer.client.mutex(key.to_string()).lock());
+    let _guards = join_all(backlog).await;
+    assert!(
+        readers
+            .iter()
+            .all(|guard| guard.as_ref().unwrap().is_held())
+    );
+}
