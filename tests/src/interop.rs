@@ -1,4 +1,6 @@
 //! Builds and runs the programs in `tests/interop`, which use other languages' lock libraries.
+//!
+//! A `name` may also be the absolute path of a project elsewhere.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
@@ -34,8 +36,9 @@ pub fn go(name: &str) -> Command {
 fn build(name: &str, mut tool: Command) -> PathBuf {
     let tests = Path::new(env!("CARGO_MANIFEST_DIR"));
     let source = tests.join("interop").join(name);
+    let name = source.file_name().expect("a project's folder").display();
     let builds = tests.with_file_name("target").join("interop");
-    let copy = builds.join(name);
+    let copy = builds.join(name.to_string());
     let stamp = copy.join("built-from");
 
     fs::create_dir_all(&builds).expect("make the build folder");
