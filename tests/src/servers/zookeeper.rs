@@ -82,6 +82,7 @@ impl Ensemble for ZooKeeper {
         &self.members
     }
 
+    /// It still votes, so a leader may be elected again and again until the links are healed.
     fn isolate(&self, member: usize) {
         let links = self.links.iter().filter(|link| link.ends.contains(&member));
         links.for_each(|link| link.proxy.silence(Direction::Both));

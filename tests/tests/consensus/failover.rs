@@ -71,15 +71,17 @@ async fn a_holder_cut_off_from_the_majority_learns_first<S: Store>() {
             .lock()
             .await
             .unwrap();
-        let waiter = queue(&rival, &key, 1).await;
+        let mut waiter = queue(&rival, &key, 1).await;
         sleep(Duration::from_secs(1)).await;
 
         store.isolate(lonely);
-        let second = soon(waiter).await.unwrap();
-        assert!(!first.is_held(), "two holders at once");
-        assert_eq!(soon(first.lost()).await, LossReason::Expired);
-        assert!(second.fence() > first.fence());
+        tokio::select! {
+            biased;
+            reason = soon(first.lost()) => assert_eq!(reason, LossReason::Expired),
+            _ = &mut waiter => panic!("two holders at once"),
+        }
         store.heal();
+        assert!(soon(waiter).await.unwrap().fence() > first.fence());
         (0..3).for_each(|member| store.wait_for(member));
     }
 }
