@@ -4,23 +4,33 @@
 //! no UTF-8 key can put there.
 
 use crc::{CRC_16_XMODEM, Crc};
-use once_cell::sync::OnceCell;
 
-pub(super) const SLOTS: usize = 16384;
+const SLOTS: usize = 16384;
 
 static CRC: Crc<u16> = Crc::<u16>::new(&CRC_16_XMODEM);
-/// The tags for every prefix without a brace, since only a brace lets a prefix affect a slot.
-static COMMON_TAGS: OnceCell<Vec<u32>> = OnceCell::new();
 
 pub(super) struct Names {
     prefix: String,
-    tags: OnceCell<Vec<u32>>,
+    /// An auxiliary key of a cluster, up to the last two bytes of its hash tag.
+    tag_start: Vec<u8>,
+    /// The checksum of as much of the tag.
+    tag_state: u16,
 }
 
 impl Names {
     pub fn new(prefix: String) -> Self {
-        let tags = OnceCell::new();
-        Self { prefix, tags }
+        // After an empty pair of braces no tag counts, so such a prefix is cut short.
+        let kept = match prefix.split_once('{') {
+            Some((before, after)) if after.starts_with('}') => before,
+            _ => &prefix,
+        };
+        let tag_start = [kept.as_bytes(), b"\xff{"].concat();
+        let tag = tag_start.splitn(2, |&byte| byte == b'{').last();
+        Self {
+            tag_state: CRC.checksum(tag.unwrap_or_default()),
+            tag_start,
+            prefix,
+        }
     }
 
     /// Replaces `name` with the name of this key's lock.
@@ -56,16 +66,12 @@ impl Names {
 
     /// Replaces `stem` with a start for auxiliary keys that puts them in the slot of a lock's name.
     pub fn write_slot_stem(&self, slot: usize, stem: &mut Vec<u8>) {
-        self.write_tagged(self.tags()[slot], stem);
-    }
-
-    /// For each slot, a number whose tag leads there. The first call is slow.
-    pub fn tags(&self) -> &[u32] {
-        let tags = match self.prefix.contains('{') {
-            true => &self.tags,
-            false => &COMMON_TAGS,
-        };
-        tags.get_or_init(|| self.find_tags())
+        stem.clone_from(&self.tag_start);
+        // A slot is 14 of a checksum's 16 bits, so four tags lead to it, and one at least has no brace.
+        let checksums = (slot as u16..=u16::MAX).step_by(SLOTS);
+        let mut tags = checksums.map(|sum| (invert_checksum(sum) ^ self.tag_state).to_be_bytes());
+        stem.extend(tags.find(|tag| !tag.contains(&b'}')).unwrap_or_default());
+        stem.push(b'}');
     }
 
     /// The channel or counter of this `kind` that Redisson keeps beside a lock.
@@ -76,36 +82,14 @@ impl Names {
             false => format!("{kind}:{{{name}}}"),
         }
     }
+}
 
-    fn find_tags(&self) -> Vec<u32> {
-        let mut tags = vec![0; SLOTS];
-        // A tag in the prefix decides the slot of every name.
-        let mut missing = tag_of(self.prefix.as_bytes()).map_or(SLOTS, |_| 0);
-        let (mut tag, mut stem) = (0, Vec::new());
-        while missing > 0 {
-            tag += 1;
-            self.write_tagged(tag, &mut stem);
-            let found = &mut tags[slot_of(&stem)];
-            if *found == 0 {
-                *found = tag;
-                missing -= 1;
-            }
-        }
-        tags
-    }
-
-    fn write_tagged(&self, tag: u32, stem: &mut Vec<u8>) {
-        // After an empty pair of braces no tag counts, so such a prefix is cut short.
-        let prefix = match self.prefix.split_once('{') {
-            Some((before, after)) if after.starts_with('}') => before,
-            _ => &self.prefix,
-        };
-        stem.clear();
-        stem.extend_from_slice(prefix.as_bytes());
-        stem.extend_from_slice(b"\xff{");
-        stem.extend_from_slice(itoa::Buffer::new().format(tag).as_bytes());
-        stem.push(b'}');
-    }
+/// The two bytes whose checksum this is.
+fn invert_checksum(checksum: u16) -> u16 {
+    (0..16).fold(checksum, |state, _| match state & 1 {
+        0 => state >> 1,
+        _ => (state ^ CRC_16_XMODEM.poly) >> 1 | 0x8000,
+    })
 }
 
 pub(super) fn slot_of(name: &[u8]) -> usize {
@@ -126,6 +110,17 @@ mod tests {
         assert_eq!(slot_of(b"123456789"), 0x31C3);
         assert_eq!(slot_of(b"a{123456789}{b}"), 0x31C3);
         assert_ne!(slot_of(b"{}{123456789}"), 0x31C3);
+    }
+
+    #[test]
+    fn every_slot_has_a_stem() {
+        let mut stem = Vec::new();
+        for names in ["", "lock:", "odd{", "odd{}"].map(|prefix| Names::new(prefix.into())) {
+            for slot in 0..SLOTS {
+                names.write_slot_stem(slot, &mut stem);
+                assert_eq!(slot_of(&stem), slot);
+            }
+        }
     }
 
     #[test]

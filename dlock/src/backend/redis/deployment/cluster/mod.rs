@@ -52,8 +52,6 @@ impl Cluster {
         seeds: Vec<Address>,
     ) -> Result<Arc<Self>, StoreError> {
         let map = SlotMap::fetch(&shared.config, &seeds).await?;
-        // Now, or the search would use up a node's time to answer.
-        shared.config.names.tags();
         let cluster = Arc::new(Self {
             shared: shared.clone(),
             seeds,
