@@ -3,7 +3,8 @@
 //! Every client replays the same records through these rules and must reach the same state, so they
 //! are part of the stored format. Nothing here may read a clock.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
 
 use crate::backend::Owner;
 use crate::info::{Mode, Process};
@@ -94,7 +95,7 @@ pub enum Outcome {
     Evicted(Vec<Owner>),
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default)]
 pub struct State {
     /// When the last record was written.
     pub time: Micros,
@@ -103,6 +104,8 @@ pub struct State {
     /// All have one mode.
     pub holds: BTreeMap<Owner, Hold>,
     pub queue: Vec<Place>,
+    /// Every end that a hold has been given, earliest first, so that no record scans all holds.
+    ends: BinaryHeap<Reverse<(Micros, Owner)>>,
 }
 
 impl State {
@@ -117,7 +120,7 @@ impl State {
             Op::Free { owner, keep } => self.free(owner, keep),
             Op::Unlock => Outcome::Evicted(std::mem::take(&mut self.holds).into_keys().collect()),
             Op::Held(hold) => {
-                self.holds.insert(hold.by.owner, hold);
+                self.insert(hold);
                 Outcome::Done
             }
             Op::Queued(place) => {
@@ -131,7 +134,14 @@ impl State {
     /// Drops what has expired. An entry lasts through its last tick, for the sake of coarse clocks.
     pub fn advance(&mut self, time: Micros) {
         self.time = time;
-        self.holds.retain(|_, hold| hold.until >= time);
+        while let Some(&Reverse((until, owner))) = self.ends.peek()
+            && until < time
+        {
+            self.ends.pop();
+            if self.holds.get(&owner).is_some_and(|hold| hold.until < time) {
+                self.holds.remove(&owner);
+            }
+        }
         self.queue.retain(|place| place.until >= time);
     }
 
@@ -198,6 +208,11 @@ impl State {
         })
     }
 
+    fn insert(&mut self, hold: Hold) {
+        self.ends.push(Reverse((hold.until, hold.by.owner)));
+        self.holds.insert(hold.by.owner, hold);
+    }
+
     fn take(&mut self, by: Claimant, span: Micros, wait: bool, fence: i64) -> Outcome {
         let Claimant { owner, mode, .. } = by;
         if let Some(disagreed) = self.disagreement(mode) {
@@ -237,7 +252,7 @@ impl State {
             until: promised.max(self.time + span),
             kept: false,
         };
-        self.holds.insert(owner, hold);
+        self.insert(hold);
         Outcome::Granted { fence }
     }
 
@@ -245,6 +260,7 @@ impl State {
         match self.holds.get_mut(&owner) {
             Some(hold) if !hold.kept => {
                 hold.until = hold.until.max(self.time + span);
+                self.ends.push(Reverse((hold.until, owner)));
                 Outcome::Done
             }
             _ => Outcome::Absent,
@@ -258,6 +274,7 @@ impl State {
             Some(hold) if keep > 0 => {
                 hold.kept = true;
                 hold.until = self.time + keep;
+                self.ends.push(Reverse((hold.until, owner)));
             }
             Some(_) => drop(self.holds.remove(&owner)),
             None => return Outcome::Absent,

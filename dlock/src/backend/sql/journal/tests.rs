@@ -104,6 +104,24 @@ fn a_late_repeat_of_an_acquire_does_not_shorten_the_lease() {
     assert!(!granted(state, 2 * SECOND, take(2, Mode::Exclusive, false)));
 }
 
+#[test]
+fn each_hold_expires_at_the_end_that_it_was_last_given() {
+    let state = &mut State::default();
+    let readers = (1..=4).map(|id| take(id, Mode::Shared, false));
+    state.apply(0, 0, readers.collect());
+    let renew = Op::Renew {
+        owner: owner(3),
+        span: 2 * SECOND,
+    };
+    state.apply(0, 0, vec![free(1, 5), renew, free(4, 3 * SECOND)]);
+    for (end, left) in [(5, 4), (SECOND, 3), (2 * SECOND, 2), (3 * SECOND, 1)] {
+        state.advance(end);
+        assert_eq!(state.holds.len(), left);
+        state.advance(end + 1);
+        assert_eq!(state.holds.len(), left - 1);
+    }
+}
+
 fn any_op() -> impl Strategy<Value = Op> {
     (0..9u8, 0..8u8).prop_map(|(id, verb)| match verb {
         0..4 => {
@@ -141,14 +159,15 @@ proptest! {
             compacted += &line;
             let journal = Journal::replay(&whole).unwrap();
             let twin = Journal::replay(&compacted).unwrap();
-            prop_assert_eq!((&journal.state, &journal.outcomes), (&twin.state, &twin.outcomes));
             compacted = twin.compaction().snapshot;
+            prop_assert_eq!(&journal.compaction().snapshot, &compacted);
+            prop_assert_eq!(&journal.outcomes, &twin.outcomes);
 
             if let Outcome::Granted { fence } = journal.outcomes[0] {
                 prop_assert!(fence > last_fence);
                 last_fence = journal.state.fence;
             }
-            prop_assert!(journal.state.entries().all(|(_, until)| until <= horizon));
+            prop_assert!(journal.state.entries().all(|(_, until)| (time..=horizon).contains(&until)));
             let modes: Vec<_> = journal.state.holds.values().map(|hold| hold.by.mode).collect();
             prop_assert!(
                 modes.len() < 2 || modes == [TWO; 2] || modes.iter().all(|&m| m == Mode::Shared)
