@@ -34,6 +34,7 @@ macro_rules! common_scenarios_and {
             setup::another_programs_table_is_refused,
             upkeep::fences_rise_across_a_sweep_with_a_clock_that_went_back,
             upkeep::a_running_client_sweeps_what_it_released,
+            upkeep::a_first_call_sweeps_a_neglected_table,
             upkeep::sweeps_that_race_acquires_fail_nobody,
             faults::a_dropped_table_is_made_again,
             faults::a_locked_row_only_delays_a_waiting_call,

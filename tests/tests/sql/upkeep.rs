@@ -1,14 +1,14 @@
 //! Sweeping, notifications, and what `check` reports.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use dlock::{Client, Finding, LossReason};
 use dlock_tests::servers::sql::Engine;
 use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 
-use crate::support::{PATIENCE, Table};
+use crate::support::{PATIENCE, Table, shared_server};
 
 pub async fn fences_rise_across_a_sweep_with_a_clock_that_went_back(engine: Engine) {
     let table = Table::new(engine);
@@ -41,6 +41,27 @@ pub async fn a_running_client_sweeps_what_it_released(engine: Engine) {
         }
     };
     timeout(PATIENCE, swept).await.unwrap();
+}
+
+pub async fn a_first_call_sweeps_a_neglected_table(engine: Engine) {
+    let _server = shared_server(engine);
+    let swept_at_once = async |has_floor| {
+        let table = Table::new(engine);
+        let client = table.client().await;
+        table.insert("lock:old", 5, 5, "1 5 0 5\n").await;
+        if has_floor {
+            table.insert("", 5, 0, "").await;
+        }
+        let start = Instant::now();
+        let _guard = client.mutex("key").lock().await.unwrap();
+        // No other sweep starts within a second.
+        table.cell("lock:old", "fence").await.is_none() && start.elapsed() < Duration::from_secs(1)
+    };
+    for has_floor in [false, true] {
+        // On a loaded machine, the call may stop waiting first.
+        let once = async { while !swept_at_once(has_floor).await {} };
+        timeout(PATIENCE, once).await.unwrap();
+    }
 }
 
 pub async fn sweeps_that_race_acquires_fail_nobody(engine: Engine) {

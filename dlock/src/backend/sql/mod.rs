@@ -55,7 +55,7 @@ pub(crate) fn open(
     let driver = Arc::new(Driver::new(table, target));
     let store = Store {
         context,
-        sweeper: Sweeper::new(driver.clone()),
+        sweeper: Arc::new(Sweeper::new(driver.clone())),
         driver,
         sightings: Sightings::default(),
         floor: AtomicI64::new(0),
@@ -76,7 +76,7 @@ struct SqlBackend {
 struct Store {
     context: Context,
     driver: Arc<Driver>,
-    sweeper: Sweeper,
+    sweeper: Arc<Sweeper>,
     sightings: Sightings,
     /// The floor as last read.
     floor: AtomicI64,
@@ -119,7 +119,12 @@ impl Backend for SqlBackend {
 
     async fn execute(&self, batch: &Batch) -> Result<Replies, StoreError> {
         let replies = execute::execute(&self.store, batch).await?;
-        self.started.call_once(|| self.start_tasks());
+        if !self.started.is_completed() {
+            self.started.call_once(|| self.start_tasks());
+            let leases = batch.acquires.iter().map(|acquire| acquire.terms.lease);
+            let lease = leases.min().unwrap_or_default();
+            self.store.sweeper.make_up_for_neglect(lease).await;
+        }
         Ok(replies)
     }
 

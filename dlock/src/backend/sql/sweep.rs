@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::dialect::from_hex;
 use super::driver::{Access, Driver};
@@ -22,6 +22,12 @@ const INTERVAL: Duration = Duration::from_secs(4);
 /// How long after a sweep is due a client starts it, so that one of a fleet goes first and spares the
 /// rest, and so that no sweep competes with the call that found it due.
 const DELAY_MS: Range<u64> = 1000..2000;
+
+/// A sweep this late shows that the table's clients exit before they get to it.
+const NEGLECT: Duration = Duration::from_secs(5);
+
+/// The longest that a client's first call waits for such a sweep.
+const FIRST_CALL_PATIENCE: Duration = Duration::from_millis(250);
 
 /// The rows looked at in one transaction.
 const PAGE: usize = 2000;
@@ -44,6 +50,8 @@ pub struct Sweeper {
 struct Notes {
     /// `None` until the table has been read.
     due: Option<Instant>,
+    /// Whether the floor row was missing or long overdue.
+    neglected: bool,
     /// Rows that a write of ours left empty, but with an `expires_at` that is still to come.
     emptied: BTreeMap<Vec<u8>, Stamp>,
 }
@@ -78,6 +86,18 @@ impl Sweeper {
                 tracing::debug!(%error, "could not sweep the lock table");
                 tokio::time::sleep(INTERVAL).await;
             }
+        }
+    }
+
+    /// Sweeps a neglected table at once, and waits for that for a small part of the caller's `lease`.
+    ///
+    /// A process that exits within a moment and never closes its client has no other chance.
+    pub async fn make_up_for_neglect(self: &Arc<Self>, lease: Duration) {
+        if self.notes().neglected {
+            let sweeper = self.clone();
+            // If it fails, `run` tries again.
+            let sweep = tokio::spawn(async move { sweeper.catch_up().await });
+            let _ = timeout(FIRST_CALL_PATIENCE.min(lease / 4), sweep).await;
         }
     }
 
@@ -129,7 +149,10 @@ impl Sweeper {
     fn schedule(&self, floor: Option<&Row>) {
         let pause = floor.map(|row| duration(row.expires_at.saturating_sub(row.now)));
         let pause = pause.filter(|&pause| pause <= MAX_PAUSE);
-        self.notes().due = Some(Instant::now() + pause.unwrap_or_default());
+        let late = |row: &Row| duration(row.now.saturating_sub(row.expires_at)) > NEGLECT;
+        let mut notes = self.notes();
+        notes.due = Some(Instant::now() + pause.unwrap_or_default());
+        notes.neglected = pause.is_none() || floor.is_some_and(late);
     }
 
     fn is_due(&self) -> bool {
