@@ -277,3 +277,54 @@ async fn a_role_needs_only_its_prefix() {
         "{results:?}"
     );
 }
+
+#[tokio::test]
+#[ignore = "needs etcd"]
+async fn a_withdrawal_that_is_refused_is_repeated() {
+    const REFUSALS: &str = "grpc_server_handled_total{grpc_code=\"PermissionDenied\",\
+        grpc_method=\"Txn\",grpc_service=\"etcdserverpb.KV\",grpc_type=\"unary\"}";
+    let etcd = Etcd::start(Setup::SINGLE);
+    let ctl = |command: &str| etcd.run_ctl(&command.split(' ').collect::<Vec<_>>());
+    for command in [
+        "user add root:root",
+        "user grant-role root root",
+        "user add app:s3cret",
+        "role add locks",
+        "role grant-permission locks readwrite lock:% lock:b",
+        "role grant-permission locks --prefix readwrite lock:z",
+        "user grant-role app locks",
+        "auth enable",
+    ] {
+        ctl(command);
+    }
+    let root = connect(&format!("etcd://root:root@{}", etcd.hosts())).await;
+    let app = connect(&format!("etcd://app:s3cret@{}", etcd.hosts())).await;
+    let _holder = root.mutex("z").lock().await.unwrap();
+    let waiter = queue(&app, "z", 1).await;
+
+    ctl("--user=root:root role revoke-permission locks --prefix lock:z");
+    waiter.abort();
+    waiter.await.unwrap_err();
+    wait_until("a refusal", || etcd.figure(REFUSALS) > 0.0);
+    // Other keys go on meanwhile, and this one keeps the shared lease alive.
+    let _other = app.mutex("a").lock().await.unwrap();
+    ctl("--user=root:root role grant-permission locks --prefix readwrite lock:z");
+    wait_for_waiters(&root, "z", 0).await;
+}
+
+#[tokio::test]
+#[ignore = "needs etcd"]
+async fn many_holds_are_all_watched_again_after_a_reconnection() {
+    let etcd = Etcd::start(Setup::SINGLE);
+    let link = Proxy::start(etcd.members()[0].port);
+    let client = connect(&Etcd::url_at(link.port())).await;
+    let calls = (0..500).map(|key| client.mutex(key.to_string()).lock());
+    let guards = futures_util::future::try_join_all(calls).await.unwrap();
+    wait_until("the watches", || etcd.figure(Etcd::WATCHES) >= 500.0);
+    link.refuse();
+    wait_until("their end", || etcd.figure(Etcd::WATCHES) == 0.0);
+    link.heal();
+    wait_until("new watches", || etcd.figure(Etcd::WATCHES) >= 500.0);
+    assert!(client.force_unlock("499").await.unwrap());
+    assert_eq!(soon(guards[499].lost()).await, LossReason::Removed);
+}

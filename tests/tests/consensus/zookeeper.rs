@@ -1,11 +1,13 @@
 //! What only ZooKeeper has: its format, parents, chroots and ACLs.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use dlock::Client;
 use dlock_tests::process::wait_until;
 use dlock_tests::servers::ensemble::{Ensemble, Setup};
 use dlock_tests::servers::zookeeper::ZooKeeper;
+use futures_util::future::try_join_all;
 use zookeeper_client::{Acls, CreateMode, CreateOptions, Error};
 
 use crate::support::{
@@ -193,5 +195,39 @@ async fn a_chroot_is_made_and_only_its_user_may_touch_it() {
         for key in ["a", "fresh"] {
             assert_refused(lazy.mutex(key).lock().await, "not authorized");
         }
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs ZooKeeper"]
+async fn no_session_has_more_paths_than_its_end_can_record() {
+    let (_zookeeper, client, raw) = start().await;
+    let (long, escaped) = ("%".repeat(1000), "%25".repeat(1000));
+    let calls = (0..400).map(|number| client.mutex(format!("{number}{long}")).lock());
+    let _guards = try_join_all(calls).await.unwrap();
+    let mut loads = HashMap::<i64, usize>::new();
+    for number in 0..400 {
+        let parent = format!("/lock:{number}{escaped}");
+        let path = format!("{parent}/{}", raw.list_children(&parent).await.unwrap()[0]);
+        let stat = raw.check_stat(&path).await.unwrap().unwrap();
+        *loads.entry(stat.ephemeral_owner).or_default() += path.len();
+    }
+    assert_eq!(loads.len(), 3, "{loads:?}");
+    assert!(loads.values().all(|&load| load < 530_000), "{loads:?}");
+}
+
+#[tokio::test]
+#[ignore = "needs ZooKeeper"]
+async fn readers_join_queues_that_another_client_made() {
+    let (zookeeper, client, _raw) = start().await;
+    let other = connect(&zookeeper.url()).await;
+    let keys = ["a", "b"];
+    let _first = try_join_all(keys.map(|key| other.rwlock(key).read()))
+        .await
+        .unwrap();
+    let calls = (0..60).map(|number| client.rwlock(["a", "b", "new"][number % 3]).read());
+    let _guards = try_join_all(calls).await.unwrap();
+    for (key, holders) in [("a", 21), ("b", 21), ("new", 20)] {
+        assert_eq!(other.holders(key).await.unwrap().len(), holders);
     }
 }

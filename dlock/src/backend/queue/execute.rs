@@ -82,6 +82,12 @@ impl Queues {
         let answered = replies.releases.iter().any(is_final)
             || replies.renewals.iter().any(is_final)
             || replies.acquires.iter().any(is_final);
+        // This comes last, since a refusal must not hold up other keys as an outage does.
+        for (release, reply) in batch.releases.iter().zip(&mut replies.releases) {
+            if let Err(error) = reply {
+                *error = self.places.release_error(release.owner, error.clone());
+            }
+        }
         match outage.or(unopened) {
             Some(error) if !answered => Err(error),
             _ => Ok(replies),
@@ -123,7 +129,10 @@ impl Queues {
         }
         let join = || Action::Join(Record::new(terms, self.context.process()));
         let known = self.places.with(*owner, |place| match place.stage {
-            Stage::Joining => (place.session.clone(), join()),
+            Stage::Joining => {
+                place.joins = place.joins.saturating_add(1);
+                (place.session.clone(), join())
+            }
             _ => (place.session.clone(), Action::Look),
         });
         match (known, &*unopened) {
@@ -237,9 +246,8 @@ impl Queues {
         let mut found = match outcome {
             Ok(outcome) => outcome.found.contains(owner),
             Err(error) => {
-                // A store that refused the acquire too has stored nothing, and no repeat follows.
-                if !held && error.kind() != StoreErrorKind::Unavailable {
-                    self.places.remove(*owner);
+                if error.kind() != StoreErrorKind::Unavailable {
+                    self.places.remove_if_never_added(*owner);
                 }
                 return Err(error.clone());
             }
@@ -295,6 +303,9 @@ impl Queues {
             terms,
             wait,
         } = acquire;
+        if outcome.is_err_and(|error| error.kind() != StoreErrorKind::Unavailable) {
+            self.places.refused(*owner);
+        }
         let queue = outcome.map_err(Clone::clone)?.queues.get(key);
         let queue = queue.map_or(&[][..], Vec::as_slice);
         let own = queue.iter().find(|entry| entry.owner == Some(*owner));

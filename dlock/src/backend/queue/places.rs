@@ -7,9 +7,10 @@ use foldhash::HashMap;
 use tokio::time::sleep;
 
 use super::entry::{EntryId, Record};
-use super::sessions::Kept;
+use super::sessions::{Kept, Share};
 use super::{Task, locked};
-use crate::backend::{Context, Key, Owner};
+use crate::backend::StoreErrorKind::Unavailable;
+use crate::backend::{Context, Key, Owner, StoreError};
 use crate::clock::Moment;
 
 /// Most holds are over sooner than this, and so never pay for a watch on their own entry.
@@ -32,7 +33,10 @@ struct Table {
 pub(super) struct Place {
     key: Key,
     pub session: Arc<Kept>,
+    _share: Share,
     pub stage: Stage,
+    /// The requests to add the entry, less those that the store refused.
+    pub joins: u32,
     /// Once the entry may have a lease of its own, how long that is known to last.
     pub pinned_until: Option<Moment>,
     watch: Option<Watch>,
@@ -83,11 +87,14 @@ impl Places {
         }
     }
 
+    /// Notes an owner whose first request is about to be sent.
     pub fn add(&self, owner: Owner, key: Key, session: Arc<Kept>) {
         let place = Place {
+            _share: session.share(&key),
             key,
             session,
             stage: Stage::Joining,
+            joins: 1,
             pinned_until: None,
             watch: None,
         };
@@ -100,6 +107,33 @@ impl Places {
 
     pub fn remove(&self, owner: Owner) -> Option<Place> {
         locked(&self.table).places.remove(&owner)
+    }
+
+    /// Notes that the store refused an acquire of `owner`, which therefore added nothing.
+    pub fn refused(&self, owner: Owner) {
+        self.with(owner, |place| {
+            if matches!(place.stage, Stage::Joining) {
+                place.joins = place.joins.saturating_sub(1);
+            }
+        });
+    }
+
+    /// Forgets `owner`, if the store cannot have its entry.
+    pub fn remove_if_never_added(&self, owner: Owner) {
+        let never = |place: &mut Place| place.joins == 0 && !place.session.may_have_added(owner);
+        if self.with(owner, never) == Some(true) {
+            self.remove(owner);
+        }
+    }
+
+    /// What to report for a release that failed. Only `Unavailable` is sure to be followed by a repeat,
+    /// and an entry that is left behind would block its key for as long as the shared session lives.
+    pub fn release_error(&self, owner: Owner, error: StoreError) -> StoreError {
+        let remains = locked(&self.table).places.contains_key(&owner);
+        match remains && error.kind() != Unavailable {
+            true => StoreError::with_source(Unavailable, error.to_string(), error),
+            false => error,
+        }
     }
 
     /// Has `owner` ask again when one of `blockers` leaves.

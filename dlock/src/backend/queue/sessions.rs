@@ -1,7 +1,7 @@
-//! The sessions that holds share, one for each lease length, and their heartbeats.
+//! The sessions that holds share, one for each lease length until it is full, and their heartbeats.
 
 use std::ops::Deref;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -18,14 +18,40 @@ const USUAL_LENGTH: Duration = Duration::from_secs(30);
 /// How long a session with no entries is kept.
 const IDLE_TIME: Duration = Duration::from_secs(60);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
+/// The [`Session::weight`] at which a session takes no more entries. ZooKeeper ends a session with one
+/// record of all its paths, and one over a megabyte stops the ensemble (ZOOKEEPER-4306).
+const FULL_LOAD: usize = 512 * 1024;
 
 /// A session that is kept alive.
 pub(super) struct Kept {
     session: Box<dyn Session>,
     over: AtomicBool,
+    load: AtomicUsize,
+}
+
+/// One entry's part of a session's load, which is given back on drop.
+pub(super) struct Share {
+    session: Arc<Kept>,
+    weight: usize,
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.session.load.fetch_sub(self.weight, Relaxed);
+    }
 }
 
 impl Kept {
+    pub fn share(self: &Arc<Self>, key: &str) -> Share {
+        let (session, weight) = (self.clone(), self.weight(key));
+        self.load.fetch_add(weight, Relaxed);
+        Share { session, weight }
+    }
+
+    fn has_room(&self) -> bool {
+        self.load.load(Relaxed) < FULL_LOAD && !self.is_over()
+    }
+
     /// A session is over for good once it may have expired, since its holders have all been told by then.
     pub fn is_over(&self) -> bool {
         let lapsed = self.session.valid_until() <= Moment::now();
@@ -88,6 +114,7 @@ impl Sessions {
         let session = Arc::new(Kept {
             session: self.store.open(asked).await?,
             over: AtomicBool::new(false),
+            load: AtomicUsize::new(0),
         });
         let used = Arc::new(AtomicBool::new(true));
         let keeper = Task::spawn(keep(session.clone(), used.clone(), self.places.clone()));
@@ -126,7 +153,7 @@ impl Pool {
     fn find(&self, lease: Duration) -> Option<Arc<Kept>> {
         let length = self.length(lease);
         let fits =
-            |member: &&Member| member.session.length() == length && !member.session.is_over();
+            |member: &&Member| member.session.length() == length && member.session.has_room();
         let member = self.members.iter().find(fits)?;
         member.used.store(true, Relaxed);
         Some(member.session.clone())

@@ -30,6 +30,17 @@ pub(super) trait Session: Send + Sync {
 
     fn beat_interval(&self) -> Duration;
 
+    /// The bytes that an entry of `key` adds to the record of the session's end, if the store has one.
+    fn weight(&self, _key: &str) -> usize {
+        0
+    }
+
+    /// Whether `owner` may have an entry even though [`apply`](Self::apply) was refused, as it can
+    /// where that is several requests.
+    fn may_have_added(&self, _owner: Owner) -> bool {
+        false
+    }
+
     /// Shows a sign of life, which moves [`valid_until`](Self::valid_until).
     async fn beat(&self) -> Result<()>;
 

@@ -9,6 +9,7 @@ use std::time::Duration;
 use etcd_client::{Client, ConnectOptions, Error, GetOptions, KvClient, Txn, TxnResponse};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
 use super::error::translate;
@@ -22,8 +23,13 @@ use crate::backend::{REQUEST_TIMEOUT, StoreError, StoreErrorKind};
 /// How long one member has to itself before the next is tried too.
 const HEAD_START: Duration = Duration::from_millis(150);
 
+/// How many watches may be starting at once. All start again after a failed request, and together they
+/// would time out, fail the next connection too, and starve the heartbeats.
+const STARTING_WATCHES: usize = 64;
+
 pub(super) struct Cluster {
     pub layout: Layout,
+    pub watch_starts: Semaphore,
     endpoints: Vec<String>,
     options: ConnectOptions,
     current: Mutex<Option<Arc<Connection>>>,
@@ -70,6 +76,7 @@ impl Cluster {
         let endpoint = |address| format!("{scheme}://{address}");
         Self {
             layout,
+            watch_starts: Semaphore::new(STARTING_WATCHES),
             endpoints: settings.addresses.iter().map(endpoint).collect(),
             options,
             current: Mutex::default(),

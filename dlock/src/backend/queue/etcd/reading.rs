@@ -43,11 +43,13 @@ impl Cluster {
                 GetOptions::new().with_prefix(),
             ),
         };
+        let turn = self.watch_starts.acquire().await;
         let connection = self.connection().await?;
         let mut watch = bounded(connection.watches.start(name.clone(), watching)).await?;
 
         // The watch sees nothing from before it started.
         let now = self.get(name, reading.with_keys_only()).await?;
+        drop(turn);
         let queue = self.layout.entries(key, now.kvs());
         if (entries.iter()).any(|id| queue.binary_search_by(|entry| entry.id.cmp(id)).is_err()) {
             return Ok(());

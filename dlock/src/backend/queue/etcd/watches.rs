@@ -103,13 +103,16 @@ async fn serve(
     let send = async {
         while let Some(command) = commands.recv().await {
             match command {
+                Command::Start(.., listener) if listener.is_closed() => {}
                 Command::Start(id, key, options, listener) => {
                     locked(&listeners).insert(id, listener);
                     requests.watch(key, Some(options)).await?;
                 }
                 Command::Cancel(id) => {
-                    locked(&listeners).remove(&id);
-                    requests.cancel(id).await?;
+                    let started = locked(&listeners).remove(&id).is_some();
+                    if started {
+                        requests.cancel(id).await?;
+                    }
                 }
             }
         }

@@ -18,6 +18,9 @@ use crate::backend::{Owner, StoreError, async_trait};
 use crate::clock::Moment;
 use crate::{Finding, Process};
 
+/// The longest name of an entry, with its slash and the four bytes of a path's length.
+const ENTRY_OVERHEAD: usize = 80;
+
 pub(super) struct ZooSession {
     pub layout: Arc<Layout>,
     pub acls: Acls<'static>,
@@ -92,6 +95,14 @@ impl Session for ZooSession {
 
     fn beat_interval(&self) -> Duration {
         self.length / 10
+    }
+
+    fn weight(&self, key: &str) -> usize {
+        self.layout.queue(key).len() + ENTRY_OVERHEAD
+    }
+
+    fn may_have_added(&self, owner: Owner) -> bool {
+        locked(&self.nodes).contains_key(&owner)
     }
 
     /// A check changes nothing, yet a majority must commit it, whether it passes or not.

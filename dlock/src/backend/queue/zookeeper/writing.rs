@@ -3,7 +3,7 @@
 //! A transaction fails as a whole, so it is built on a guess of which nodes exist. If the guess is wrong,
 //! or an earlier reply was lost, the queues are read and the transaction is built again.
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use zookeeper_client::{Client, CreateMode, Error, MultiWriteError, MultiWriteResult, MultiWriter};
 
 use super::error::{answer, translate};
@@ -161,17 +161,17 @@ impl ZooSession {
 
     /// Learns which parents and which of the steps' entries exist.
     async fn survey(&self, client: &Client, steps: &[&Step]) -> Result<()> {
-        let paths: Vec<_> = steps
-            .iter()
-            .map(|step| self.layout.queue(&step.key))
-            .collect();
-        let queues = children_of(client, &paths).await?;
+        let keys: HashSet<_> = steps.iter().map(|step| &step.key).collect();
+        let paths: Vec<_> = keys.iter().map(|key| self.layout.queue(key)).collect();
+        let lists = children_of(client, &paths).await?;
+        let queues: HashMap<_, _> = keys.iter().copied().zip(lists).collect();
         let mut nodes = locked(&self.nodes);
-        for (step, children) in steps.iter().zip(queues) {
+        for step in steps {
+            let children = queues.get(&step.key).and_then(Option::as_ref);
             self.parents.seen(&step.key, children.is_some());
             let mut children = children.into_iter().flatten();
             match children.find(|name| layout::is_named_after(name, step.owner)) {
-                Some(name) => nodes.insert(step.owner, Some(name)),
+                Some(name) => nodes.insert(step.owner, Some(name.clone())),
                 None => nodes.remove(&step.owner),
             };
         }
