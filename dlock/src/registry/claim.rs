@@ -4,10 +4,11 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::sync::oneshot;
 
 use super::Registry;
-use super::state::{Obstacle, Unlocker};
+use super::state::{Caller, Obstacle};
 use super::status::{Deadline, Status};
 use crate::Error;
 use crate::backend::{Key, Terms};
@@ -37,22 +38,23 @@ impl Registry {
             status: Arc::new(Status::new(key, terms.mode, Probe::new(label))),
         };
         let status = &claim.status;
+        let (caller, answer) = oneshot::channel();
         let mut since = Moment::ZERO;
         let obstacle = self.shared().update(|state| {
             since = Moment::now();
-            state.join(status, terms, wait_until, since)
+            state.join(status, caller, terms, wait_until, since)
         });
         if obstacle.is_some() {
             status.probe.notice(&status.key, Notice::Waiting(None));
         }
-        let answer = status.until(|| status.answer());
+        let answer = answer.map(|answer| answer.unwrap_or_else(|_| Err(claim.closed())));
         let answer = match obstacle {
             Some(Obstacle::OwnTask) => Box::pin(self.warn_of_own_task(&status.key, answer)).await,
             _ => answer.await,
         };
         if let Err(error) = answer {
-            status.probe.refused(error);
-            return Err(error.clone());
+            status.probe.refused(&error);
+            return Err(error);
         }
         status.probe.granted(&status.key, status.fence(), since);
         Ok(claim)
@@ -86,15 +88,15 @@ impl Claim {
     pub fn unlock(self) -> impl Future<Output = Result<(), Error>> {
         let (unlocker, confirmation) = oneshot::channel();
         self.leave(Some(unlocker));
-        async move {
-            confirmation.await.unwrap_or_else(|_| {
-                let key = Some(self.status.key.to_string());
-                Err(Error::Closed { key })
-            })
-        }
+        async move { confirmation.await.unwrap_or_else(|_| Err(self.closed())) }
     }
 
-    fn leave(&self, unlocker: Option<Unlocker>) {
+    fn closed(&self) -> Error {
+        let key = Some(self.status.key.to_string());
+        Error::Closed { key }
+    }
+
+    fn leave(&self, unlocker: Option<Caller>) {
         let shared = self.registry.shared();
         shared.update(|state| state.leave(&self.status, unlocker, Moment::now()));
         self.status.notify();

@@ -1,8 +1,8 @@
 //! What a caller and the registry share about one claim, readable without the registry's lock.
 
 use std::hash::BuildHasher;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
 use once_cell::race::OnceBox;
 use tokio::sync::Notify;
@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 use crate::backend::Key;
 use crate::clock::Moment;
 use crate::observe::Probe;
-use crate::{Error, LossReason, Mode};
+use crate::{LossReason, Mode};
 
 /// When a hold ends unless it is extended, and why. The reason is the moment's lowest bit, so that one
 /// atomic word holds both.
@@ -51,10 +51,9 @@ impl Taker {
     }
 }
 
-// A status word is `WAITING`, `REFUSED`, `FIRST_LOSS` plus an index into `LOSSES`, or a `Deadline`.
+// A status word is `WAITING`, `FIRST_LOSS` plus an index into `LOSSES`, or a `Deadline`.
 const WAITING: u64 = 0;
-const REFUSED: u64 = 1;
-const FIRST_LOSS: u64 = 2;
+const FIRST_LOSS: u64 = 1;
 const FIRST_DEADLINE: u64 = 8;
 const LOSSES: [LossReason; 5] = [
     LossReason::Expired,
@@ -64,7 +63,7 @@ const LOSSES: [LossReason; 5] = [
     LossReason::Closed,
 ];
 
-/// One claim's progress: waiting, then refused or held, then lost. It never moves back.
+/// One claim's progress: waiting, then held, then lost. It never moves back.
 #[derive(Debug)]
 pub(crate) struct Status {
     pub key: Key,
@@ -75,8 +74,8 @@ pub(crate) struct Status {
     pub(super) place: AtomicU32,
     word: AtomicU64,
     fence: AtomicU64,
-    refusal: OnceBox<Error>,
-    changed: Notify,
+    /// Made when someone first watches for a loss.
+    changed: OnceBox<Notify>,
 }
 
 impl Status {
@@ -89,8 +88,7 @@ impl Status {
             place: AtomicU32::new(0),
             word: AtomicU64::new(WAITING),
             fence: AtomicU64::new(0),
-            refusal: OnceBox::new(),
-            changed: Notify::new(),
+            changed: OnceBox::new(),
         }
     }
 
@@ -116,8 +114,11 @@ impl Status {
 
     /// Resolves once `check` finds something. It is run again after each [`notify`](Self::notify).
     pub async fn until<T>(&self, check: impl Fn() -> Option<T>) -> T {
+        let notify = self.changed.get_or_init(Box::default);
+        // With the fence in `notify`: either it sees this watcher, or the check sees its change.
+        fence(SeqCst);
         loop {
-            let changed = self.changed.notified();
+            let changed = notify.notified();
             if let Some(found) = check() {
                 return found;
             }
@@ -126,23 +127,15 @@ impl Status {
     }
 
     pub fn notify(&self) {
-        self.changed.notify_waiters();
-    }
-
-    /// The registry's answer, once the claim has stopped waiting.
-    pub(super) fn answer(&self) -> Option<Result<(), &Error>> {
-        let answered = self.word.load(Acquire) != WAITING;
-        answered.then(|| self.refusal.get().map_or(Ok(()), Err))
+        fence(SeqCst);
+        if let Some(changed) = self.changed.get() {
+            changed.notify_waiters();
+        }
     }
 
     pub(super) fn grant(&self, fence: u64, deadline: Deadline) {
         self.fence.store(fence, Relaxed);
         self.word.store(deadline.0, Release);
-    }
-
-    pub(super) fn refuse(&self, error: Error) {
-        self.refusal.get_or_init(|| Box::new(error));
-        self.word.store(REFUSED, Release);
     }
 
     /// Moves the deadline of a hold that is still valid, or says why it is not.

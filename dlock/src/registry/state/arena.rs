@@ -63,6 +63,12 @@ pub(super) struct List<T> {
     pub last: Option<Id<T>>,
 }
 
+impl<T> List<T> {
+    pub fn is_empty(&self) -> bool {
+        self.first.is_none()
+    }
+}
+
 impl<T> Default for List<T> {
     fn default() -> Self {
         let (first, last) = (None, None);
@@ -87,29 +93,46 @@ impl<T> Default for Arena<T> {
 
 impl<T> Arena<T> {
     pub fn push(&mut self, list: &mut List<T>, record: T) -> Id<T> {
+        let (previous, next) = (None, None);
         let id = Id::from_slot(self.0.insert(Node {
             record,
-            previous: list.last,
-            next: None,
+            previous,
+            next,
         }));
-        match list.last.replace(id) {
-            Some(last) => self.0[last.slot()].next = Some(id),
-            None => list.first = Some(id),
-        }
+        self.link(list, id);
         id
     }
 
     pub fn remove(&mut self, list: &mut List<T>, id: Id<T>) -> T {
-        let node = self.0.remove(id.slot());
-        match node.previous {
-            Some(previous) => self.0[previous.slot()].next = node.next,
-            None => list.first = node.next,
+        self.unlink(list, id);
+        self.0.remove(id.slot()).record
+    }
+
+    /// Moves a record to the back of another list.
+    pub fn transfer(&mut self, id: Id<T>, from: &mut List<T>, to: &mut List<T>) {
+        self.unlink(from, id);
+        self.link(to, id);
+    }
+
+    fn link(&mut self, list: &mut List<T>, id: Id<T>) {
+        let node = &mut self.0[id.slot()];
+        (node.previous, node.next) = (list.last, None);
+        match list.last.replace(id) {
+            Some(last) => self.0[last.slot()].next = Some(id),
+            None => list.first = Some(id),
         }
-        match node.next {
-            Some(next) => self.0[next.slot()].previous = node.previous,
-            None => list.last = node.previous,
+    }
+
+    fn unlink(&mut self, list: &mut List<T>, id: Id<T>) {
+        let Node { previous, next, .. } = self.0[id.slot()];
+        match previous {
+            Some(previous) => self.0[previous.slot()].next = next,
+            None => list.first = next,
         }
-        node.record
+        match next {
+            Some(next) => self.0[next.slot()].previous = previous,
+            None => list.last = previous,
+        }
     }
 
     pub fn get(&self, id: Id<T>) -> Option<&T> {
@@ -120,8 +143,12 @@ impl<T> Arena<T> {
         self.0[id.slot()].previous
     }
 
+    pub fn next(&self, id: Id<T>) -> Option<Id<T>> {
+        self.0[id.slot()].next
+    }
+
     pub fn ids(&self, list: &List<T>) -> impl Iterator<Item = Id<T>> + use<'_, T> {
-        std::iter::successors(list.first, |id| self.0[id.slot()].next)
+        std::iter::successors(list.first, |&id| self.next(id))
     }
 
     pub fn len(&self) -> usize {

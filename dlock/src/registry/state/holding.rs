@@ -1,11 +1,10 @@
 //! The life of a grant: seating a holder, renewal, local hand-off, loss and retirement.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::State;
 use super::arena::Id;
-use super::records::{Cleanup, Entry, Line, Phase, Place, Tenure, Unlocker, Waiter};
+use super::records::{Caller, Cleanup, Entry, Line, Phase, Place, Tenure, Waiter};
 use crate::backend::Grant;
 use crate::clock::Moment;
 use crate::observe::Notice;
@@ -37,13 +36,17 @@ impl State {
     ) -> bool {
         let Entry { line, terms, .. } = &self.tables.entries[entry];
         let line = *line;
+        let Some(waiter) = self.first_waiter_on(line, terms) else {
+            self.retire(entry, now);
+            return true;
+        };
         let passes_on = terms.mode == Mode::Exclusive
             && terms.renew
             && terms.min_hold.is_zero()
             && terms.value.is_none();
         let tenure = Tenure {
-            holder: None,
-            former_holder: None,
+            holder: self.tables.waiters[waiter].status.clone(),
+            is_seated: false,
             valid_until: trusted_until(sent, grant.valid_for),
             limit: match terms.renew {
                 true => Deadline::NEVER,
@@ -59,10 +62,6 @@ impl State {
         if deadline <= now {
             return false;
         }
-        let Some(waiter) = self.first_waiter_on(line, terms) else {
-            self.retire(entry, now);
-            return true;
-        };
         self.stop_contending(entry);
         self.tables.entries[entry].phase = Phase::Granted(tenure);
         self.tables.lines[line].verdict = None;
@@ -88,11 +87,11 @@ impl State {
     }
 
     /// Takes a caller out of the queue, or ends its hold.
-    pub fn leave(&mut self, status: &Status, unlocker: Option<Unlocker>, now: Moment) {
+    pub fn leave(&mut self, status: &Status, unlocker: Option<Caller>, now: Moment) {
         let (line, outcome) = match Place::of(status) {
             Place::Waiting(waiter) => {
                 let line = self.tables.waiters[waiter].line;
-                self.remove_waiter(waiter);
+                self.refuse(waiter, Error::Closed { key: None });
                 (Some(line), Ok(()))
             }
             Place::Nowhere => (None, Err(status.loss(now).unwrap_or(LossReason::Released))),
@@ -109,7 +108,7 @@ impl State {
         };
         if let Some(unlocker) = unlocker {
             let outcome = outcome.map_err(|reason| Error::lost(&status.key, reason));
-            self.effects.unlocked.push((unlocker, outcome));
+            self.effects.answers.push((unlocker, outcome));
         }
         if let Some(line) = line {
             self.advance(line, now);
@@ -150,7 +149,7 @@ impl State {
         }
         tenure.valid_until = tenure.valid_until.max(trusted_until(sent, valid_for));
         let deadline = tenure.deadline();
-        let holder = tenure.holder.as_ref();
+        let holder = tenure.seated();
         match holder.map_or(Ok(()), |holder| holder.move_deadline(deadline, now)) {
             Ok(()) => self.set_entry_timer(entry, renewal_time(sent, valid_for).min(deadline.at())),
             Err(reason) => self.lose(entry, reason, now),
@@ -178,9 +177,8 @@ impl State {
 
     /// Ends a grant against its holder's will. A deadline that has already passed overrides `reason`.
     pub(super) fn lose(&mut self, entry: Id<Entry>, reason: LossReason, now: Moment) {
-        if let Some(holder) = self.tenure(entry).holder.clone() {
+        if let Some(holder) = self.tenure(entry).seated().cloned() {
             let reason = holder.end(reason, now).err().unwrap_or(reason);
-            self.effects.changed.push(holder.clone());
             self.effects.notices.push((holder, Notice::Lost(reason)));
         }
         self.retire(entry, now);
@@ -208,7 +206,8 @@ impl State {
                 cleanup.was_granted = true;
                 cleanup.keep_until = tenure.keep_until;
                 cleanup.expected_until = tenure.deadline().at();
-                cleanup.holder = self.unseat(entry);
+                cleanup.holder = Some(tenure.holder.clone());
+                self.unseat(entry);
             }
             Phase::Retired(_) => unreachable!("an entry is retired once"),
         }
@@ -218,16 +217,16 @@ impl State {
     }
 
     /// A holder has left while its hold was still valid.
-    fn give_up(&mut self, entry: Id<Entry>, unlocker: Option<Unlocker>, now: Moment) {
+    fn give_up(&mut self, entry: Id<Entry>, unlocker: Option<Caller>, now: Moment) {
         let line = self.tables.entries[entry].line;
         let nobody_waits = self.tables.lines[line].waiters.first.is_none();
         if let Some(heir) = self.heir(entry, now) {
             self.unseat(entry);
             self.hand_off(entry, heir, now);
             let handed_over = unlocker.map(|unlocker| (unlocker, Ok(())));
-            self.effects.unlocked.extend(handed_over);
+            self.effects.answers.extend(handed_over);
         } else if nobody_waits && unlocker.is_none() && self.can_hand_off(entry, now) {
-            self.tenure(entry).former_holder = self.unseat(entry);
+            self.unseat(entry);
             self.tables.lines[line].vacant = Some(entry);
             self.releasing += 1;
         } else {
@@ -267,36 +266,30 @@ impl State {
     }
 
     fn seat(&mut self, entry: Id<Entry>, waiter: Id<Waiter>) {
-        let status = self.remove_waiter(waiter);
+        let status = self.answer(waiter, Ok(()));
         let line = &mut self.tables.lines[self.tables.entries[entry].line];
         line.holders += 1;
         line.held_as = status.mode;
         Place::Holding(entry).assign(&status);
         let tenure = self.tenure(entry);
         status.grant(tenure.fence, tenure.deadline());
-        tenure.holder = Some(status.clone());
-        self.effects.changed.push(status);
+        (tenure.holder, tenure.is_seated) = (status, true);
     }
 
-    /// Returns the grant's last holder.
-    fn unseat(&mut self, entry: Id<Entry>) -> Option<Arc<Status>> {
+    fn unseat(&mut self, entry: Id<Entry>) {
         let tenure = self.tenure(entry);
-        let former = tenure.former_holder.take();
-        let Some(holder) = tenure.holder.take() else {
-            return former;
-        };
-        Place::Nowhere.assign(&holder);
-        self.tables.lines[self.tables.entries[entry].line].holders -= 1;
-        Some(holder)
+        if std::mem::take(&mut tenure.is_seated) {
+            Place::Nowhere.assign(&tenure.holder);
+            self.tables.lines[self.tables.entries[entry].line].holders -= 1;
+        }
     }
 
     fn stop_contending(&mut self, entry: Id<Entry>) {
-        let record = &mut self.tables.entries[entry];
-        record.due = false;
-        let contenders = &mut self.tables.lines[record.line].contenders;
-        if let Some(position) = contenders.iter().position(|&other| other == entry) {
-            contenders.remove(position);
-        }
+        let entries = &mut self.tables.entries;
+        entries[entry].due = false;
+        let line = &mut self.tables.lines[entries[entry].line];
+        entries.transfer(entry, &mut line.contenders, &mut line.quiet);
+        line.contender_count -= 1;
     }
 
     fn tenure(&mut self, entry: Id<Entry>) -> &mut Tenure {

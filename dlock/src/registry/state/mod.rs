@@ -22,7 +22,7 @@ use hashbrown::HashTable;
 use smallvec::SmallVec;
 
 use self::arena::{Arena, Id, List};
-pub(super) use self::records::Unlocker;
+pub(super) use self::records::Caller;
 use self::records::{Entry, Line, Waiter};
 pub(super) use self::sending::Receipt;
 use self::timers::Timers;
@@ -80,19 +80,20 @@ struct Outage {
 /// What must happen once the registry's lock is free, because it runs other people's code.
 #[derive(Default)]
 pub(super) struct Effects {
-    changed: SmallVec<[Arc<Status>; 2]>,
+    answers: SmallVec<[(Caller, Result<(), Error>); 1]>,
     notices: Vec<(Arc<Status>, Notice)>,
-    unlocked: Vec<(Unlocker, Result<(), Error>)>,
 }
 
 impl Effects {
     pub fn run(self) {
         // Callers come first: a slow log must not delay the news of a loss.
-        for status in self.changed {
-            status.notify();
+        for (caller, outcome) in self.answers {
+            let _ = caller.send(outcome);
         }
-        for (unlocker, outcome) in self.unlocked {
-            let _ = unlocker.send(outcome);
+        for (status, notice) in &self.notices {
+            if matches!(notice, Notice::Lost(_)) {
+                status.notify();
+            }
         }
         for (status, notice) in self.notices {
             status.probe.notice(&status.key, notice);
@@ -139,8 +140,7 @@ impl State {
         self.fill_vacancy(line, now);
         self.serve_waiters(line, now);
         self.queue_to_send(line);
-        let record = &self.tables.lines[line];
-        if record.waiters.first.is_none() && record.entries.first.is_none() {
+        if self.tables.lines[line].is_unused() {
             self.remove_line(line);
         }
     }
@@ -193,8 +193,8 @@ impl State {
     }
 
     fn entry_ids(&self, line: Id<Line>) -> SmallVec<[Id<Entry>; 4]> {
-        let list = &self.tables.lines[line].entries;
-        self.tables.entries.ids(list).collect()
+        let Tables { lines, entries, .. } = &self.tables;
+        lines[line].entries(entries).collect()
     }
 
     fn intern(&mut self, terms: &Terms) -> Arc<Terms> {

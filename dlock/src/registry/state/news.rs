@@ -60,7 +60,7 @@ impl State {
                     let key = Some(self.tables.lines[line].key.to_string());
                     let unlocker = cleanup.unlocker.take();
                     let closed = unlocker.map(|unlocker| (unlocker, Err(Error::Closed { key })));
-                    self.effects.unlocked.extend(closed);
+                    self.effects.answers.extend(closed);
                 }
             }
         }

@@ -3,10 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use smallvec::SmallVec;
 use tokio::sync::oneshot;
 
-use super::arena::{Id, List};
+use super::arena::{Arena, Id, List};
 use crate::backend::{Key, StoreError, Terms};
 use crate::clock::Moment;
 use crate::registry::status::{Deadline, Status};
@@ -19,11 +18,13 @@ pub(super) struct Line {
     pub waiters: List<Waiter>,
     /// How many of them are [`Waiter::overdue`].
     pub overdue: u32,
-    pub entries: List<Entry>,
     /// The entries that ask the store on behalf of the first waiters, all on the first waiter's terms.
-    pub contenders: SmallVec<[Id<Entry>; 4]>,
-    /// The other entries that may have a renewal or a release to send.
-    pub outbox: SmallVec<[Id<Entry>; 4]>,
+    pub contenders: List<Entry>,
+    pub contender_count: u8,
+    /// The entries that may have a renewal or a release to send.
+    pub outbox: List<Entry>,
+    /// The rest of its entries.
+    pub quiet: List<Entry>,
     /// How many callers hold the key, and in which mode.
     pub holders: u32,
     pub held_as: Mode,
@@ -44,9 +45,10 @@ impl Line {
             key,
             waiters: List::default(),
             overdue: 0,
-            entries: List::default(),
-            contenders: SmallVec::new(),
-            outbox: SmallVec::new(),
+            contenders: List::default(),
+            contender_count: 0,
+            outbox: List::default(),
+            quiet: List::default(),
             holders: 0,
             held_as: Mode::Exclusive,
             vacant: None,
@@ -55,6 +57,16 @@ impl Line {
             urgent: false,
             failures: 0,
         }
+    }
+
+    pub fn is_unused(&self) -> bool {
+        let entries = [&self.contenders, &self.outbox, &self.quiet];
+        self.waiters.is_empty() && entries.into_iter().all(List::is_empty)
+    }
+
+    pub fn entries(&self, arena: &Arena<Entry>) -> impl Iterator<Item = Id<Entry>> {
+        let entries = [&self.quiet, &self.outbox, &self.contenders];
+        entries.into_iter().flat_map(|list| arena.ids(list))
     }
 
     /// How many more callers could hold the key in `mode`, given its local holders.
@@ -95,6 +107,7 @@ pub(super) enum Wire {
 pub(super) struct Waiter {
     pub line: Id<Line>,
     pub status: Arc<Status>,
+    pub caller: Caller,
     pub terms: Arc<Terms>,
     pub since: Moment,
     pub timer: Moment,
@@ -123,9 +136,9 @@ pub(super) enum Phase {
 
 /// A grant from the store, which may pass from one local holder to the next.
 pub(super) struct Tenure {
-    pub holder: Option<Arc<Status>>,
-    /// Who left it vacant, in whose span a failed release is reported.
-    pub former_holder: Option<Arc<Status>>,
+    /// If the grant is vacant, its last holder, in whose span a failed release is reported.
+    pub holder: Arc<Status>,
+    pub is_seated: bool,
     pub valid_until: Moment,
     /// When the hold ends however often it is renewed.
     pub limit: Deadline,
@@ -138,6 +151,10 @@ pub(super) struct Tenure {
 }
 
 impl Tenure {
+    pub fn seated(&self) -> Option<&Arc<Status>> {
+        self.is_seated.then_some(&self.holder)
+    }
+
     pub fn deadline(&self) -> Deadline {
         Deadline::expiry(self.valid_until).min(self.limit)
     }
@@ -152,11 +169,11 @@ pub(super) struct Cleanup {
     /// Until when finding the entry gone means that it was taken away.
     pub expected_until: Moment,
     pub failed: bool,
-    pub unlocker: Option<Unlocker>,
+    pub unlocker: Option<Caller>,
 }
 
-/// A caller that waits for its release to reach the store.
-pub(in crate::registry) type Unlocker = oneshot::Sender<Result<(), Error>>;
+/// Someone who waits for a grant, or for a release to reach the store.
+pub(in crate::registry) type Caller = oneshot::Sender<Result<(), Error>>;
 
 /// Where a claim is.
 #[derive(Clone, Copy)]

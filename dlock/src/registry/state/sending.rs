@@ -62,7 +62,8 @@ impl State {
     pub(super) fn post(&mut self, entry: Id<Entry>) {
         let record = &mut self.tables.entries[entry];
         if !std::mem::replace(&mut record.due, true) {
-            self.tables.lines[record.line].outbox.push(entry);
+            let line = &mut self.tables.lines[record.line];
+            (self.tables.entries).transfer(entry, &mut line.quiet, &mut line.outbox);
         }
     }
 
@@ -72,7 +73,8 @@ impl State {
         if record.wire != Wire::Idle {
             return;
         }
-        if !record.outbox.is_empty() || record.contenders.iter().any(|&entry| entries[entry].due) {
+        let is_due = |entry| entries[entry].due;
+        if !record.outbox.is_empty() || entries.ids(&record.contenders).any(is_due) {
             record.wire = Wire::Queued;
             match record.urgent {
                 true => self.tables.urgent.push_back(line),
@@ -98,7 +100,7 @@ impl State {
             slot.remove();
         }
         let line = &mut self.tables.lines[self.tables.entries[entry].line];
-        self.tables.entries.remove(&mut line.entries, entry)
+        self.tables.entries.remove(&mut line.quiet, entry)
     }
 
     fn next_send(&self) -> Moment {
@@ -129,10 +131,11 @@ impl State {
         }
         while batch.len() < self.profile.batch_size {
             let record = &mut self.tables.lines[line];
-            let Some(id) = record.outbox.pop() else {
+            let Some(id) = record.outbox.first else {
                 record.urgent = false;
                 return;
             };
+            (self.tables.entries).transfer(id, &mut record.outbox, &mut record.quiet);
             let entry = &mut self.tables.entries[id];
             entry.due = false;
             let owner = Owner::new(self.client, entry.serial);
@@ -168,7 +171,9 @@ impl State {
         let record = &self.tables.lines[line];
         let first = record.waiters.first;
         let will_wait = first.is_some_and(|first| !self.tables.waiters[first].overdue);
-        for &id in &record.contenders {
+        let mut next = record.contenders.first;
+        while let Some(id) = next {
+            next = self.tables.entries.next(id);
             let entry = &mut self.tables.entries[id];
             if let Phase::Contending { in_queue } = &mut entry.phase
                 && entry.due

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::arena::Id;
-use super::records::{Entry, Line, Phase, Place, Verdict, Waiter, Wire};
+use super::records::{Caller, Entry, Line, Phase, Place, Verdict, Waiter, Wire};
 use super::timers::Timer;
 use super::{PATIENCE, State};
 use crate::backend::{StoreError, Terms};
@@ -32,19 +32,23 @@ impl State {
     pub fn join(
         &mut self,
         status: &Arc<Status>,
+        caller: Caller,
         terms: &Terms,
         wait_until: Moment,
         now: Moment,
     ) -> Option<Obstacle> {
         if self.closed {
             let key = Some(status.key.to_string());
-            status.refuse(Error::Closed { key });
+            self.effects
+                .answers
+                .push((caller, Err(Error::Closed { key })));
             return None;
         }
         let line = self.line_for(&status.key);
         let record = Waiter {
             line,
             status: status.clone(),
+            caller,
             terms: self.intern(terms),
             since: now,
             timer: Moment::NEVER,
@@ -124,32 +128,34 @@ impl State {
     }
 
     pub(super) fn refuse(&mut self, waiter: Id<Waiter>, error: Error) {
-        let status = self.remove_waiter(waiter);
-        status.refuse(error);
-        self.effects.changed.push(status);
+        self.answer(waiter, Err(error));
     }
 
-    pub(super) fn remove_waiter(&mut self, waiter: Id<Waiter>) -> Arc<Status> {
+    /// Takes a waiter out of its queue. It hears the outcome once the registry's lock is free.
+    pub(super) fn answer(&mut self, waiter: Id<Waiter>, outcome: Result<(), Error>) -> Arc<Status> {
         self.set_waiter_timer(waiter, Moment::NEVER);
         let line = &mut self.tables.lines[self.tables.waiters[waiter].line];
         let record = self.tables.waiters.remove(&mut line.waiters, waiter);
         line.overdue -= u32::from(record.overdue);
         Place::Nowhere.assign(&record.status);
+        self.effects.answers.push((record.caller, outcome));
         record.status
     }
 
     /// Has every contender of a line ask the store again.
     pub(super) fn ask_again(&mut self, line: Id<Line>) {
-        for &contender in &self.tables.lines[line].contenders {
+        let mut next = self.tables.lines[line].contenders.first;
+        while let Some(contender) = next {
             self.tables.entries[contender].due = true;
+            next = self.tables.entries.next(contender);
         }
     }
 
     fn match_contenders(&mut self, line: Id<Line>, now: Moment) {
         let wanted = self.contenders_wanted(line);
-        while let Some(&newest) = self.tables.lines[line].contenders.last() {
+        while let Some(newest) = self.tables.lines[line].contenders.last {
             let terms = &self.tables.entries[newest].terms;
-            let surplus = self.tables.lines[line].contenders.len() > wanted;
+            let surplus = usize::from(self.tables.lines[line].contender_count) > wanted;
             if !surplus && self.first_waiter_on(line, terms).is_some() {
                 break;
             }
@@ -162,7 +168,7 @@ impl State {
         let Some(first) = record.waiters.first else {
             return;
         };
-        while record.contenders.len() < wanted {
+        while usize::from(record.contender_count) < wanted {
             self.next_serial = self.next_serial.wrapping_add(1);
             let contender = Entry {
                 line,
@@ -173,8 +179,8 @@ impl State {
                 in_store: false,
                 phase: Phase::Contending { in_queue: false },
             };
-            let contender = self.tables.entries.push(&mut record.entries, contender);
-            record.contenders.push(contender);
+            let contender = self.tables.entries.push(&mut record.contenders, contender);
+            record.contender_count += 1;
             let hash = |&entry: &_| self.hasher.hash_one(self.tables.entries[entry].serial);
             (self.tables.by_serial).insert_unique(hash(&contender), contender, hash);
         }
@@ -215,8 +221,8 @@ impl State {
 
     /// A contender that asked for a caller who would not wait may now serve one who will.
     fn join_store_queue(&mut self, line: Id<Line>) {
-        let contender = self.tables.lines[line].contenders.first();
-        let phase = contender.map(|&contender| &self.tables.entries[contender].phase);
+        let contender = self.tables.lines[line].contenders.first;
+        let phase = contender.map(|contender| &self.tables.entries[contender].phase);
         if matches!(phase, Some(Phase::Contending { in_queue: false })) {
             self.ask_unless_in_flight(line);
         }
@@ -267,10 +273,10 @@ impl State {
 
     fn is_held_by(&self, line: Id<Line>, taker: Taker) -> bool {
         let entries = &self.tables.entries;
-        let searched = entries.ids(&self.tables.lines[line].entries);
+        let searched = self.tables.lines[line].entries(entries);
         searched.take(SEARCHED_FOR_OWN).any(|entry| {
             matches!(&entries[entry].phase, Phase::Granted(tenure)
-                if tenure.holder.as_ref().is_some_and(|holder| holder.taker == taker))
+                if tenure.seated().is_some_and(|holder| holder.taker == taker))
         })
     }
 
