@@ -40,7 +40,7 @@ impl Bench {
                 deployment: &deployment,
                 library,
                 tuning: tuning::first_guess(library, comparison),
-                length: self.options.turn(),
+                length: self.options.turn() * comparison.turns_to_settle(),
             };
             match self.prepare(&outcome.name, turn) {
                 Ok(tuning) => entrants.push((Turn { tuning, ..turn }, Vec::new())),

@@ -68,6 +68,12 @@ impl Comparison {
         ours.chain(self.peers.iter().copied()).chain(self.beside)
     }
 
+    /// How many usual turns one of this row's lasts. Tasks take a while to pile up behind the most popular
+    /// of skewed keys, and until they have, a rate is higher than that key could sustain.
+    pub fn turns_to_settle(&self) -> u32 {
+        if self.load.keys == Keys::Skewed { 5 } else { 1 }
+    }
+
     fn processes(self, processes: usize) -> Self {
         Self { processes, ..self }
     }

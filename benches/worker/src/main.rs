@@ -12,6 +12,7 @@ use protocol::{Reply, Request};
 
 fn main() -> Result<()> {
     // TLS peers take the process's provider. This is the one that dlock uses.
+    #[allow(deprecated, reason = "the other provider needs a large C build")]
     rustls::crypto::ring::default_provider()
         .install_default()
         .map_err(|_| anyhow!("a TLS provider is installed already"))?;
