@@ -19,13 +19,14 @@ pub(super) struct Level {
 
 enum Basis {
     Granted(Claim),
-    Reentered(Reentry),
+    /// Boxed, so that the levels of long holds stay small.
+    Reentered(Box<Reentry>),
 }
 
 struct Reentry {
     parent: Arc<Level>,
-    /// The granted level, so that a check costs the same at any depth.
-    root: Arc<Level>,
+    /// The granted level, unless that is the parent, so that a check costs the same at any depth.
+    root: Option<Arc<Level>>,
     has_turn: AtomicBool,
     /// Set when this level ends. It is shared with those who watch for that, and made when first needed.
     ended: OnceBox<Arc<AtomicBool>>,
@@ -50,7 +51,7 @@ impl Level {
     pub fn claim(&self) -> &Claim {
         match &self.basis {
             Basis::Granted(claim) => claim,
-            Basis::Reentered(reentry) => reentry.root.claim(),
+            Basis::Reentered(reentry) => reentry.root().claim(),
         }
     }
 
@@ -121,15 +122,15 @@ impl Level {
             self.turn().taker.store(Taker::current().0, Relaxed);
         }
         let root = match &self.basis {
-            Basis::Granted(_) => self.clone(),
-            Basis::Reentered(reentry) => reentry.root.clone(),
+            Basis::Granted(_) => None,
+            Basis::Reentered(reentry) => Some(reentry.root().clone()),
         };
-        Ok(Self::new(Basis::Reentered(Reentry {
+        Ok(Self::new(Basis::Reentered(Box::new(Reentry {
             parent: self,
             root,
             has_turn: AtomicBool::new(takes_turns),
             ended: OnceBox::new(),
-        })))
+        }))))
     }
 
     /// Ends this level although guards of it are still about.
@@ -219,6 +220,10 @@ impl Turn {
 }
 
 impl Reentry {
+    fn root(&self) -> &Arc<Level> {
+        self.root.as_ref().unwrap_or(&self.parent)
+    }
+
     fn ended(&self) -> &Arc<AtomicBool> {
         self.ended.get_or_init(Box::default)
     }
@@ -242,7 +247,7 @@ impl Drop for Reentry {
             .filter(|ended| Arc::strong_count(ended) > 1)
         {
             ended.store(true, Release);
-            self.root.status().notify();
+            self.root().status().notify();
         }
         self.give_back_turn();
     }
