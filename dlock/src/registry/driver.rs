@@ -8,6 +8,7 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::time::{Instant, sleep, timeout};
 
+use super::linger::Linger;
 use super::shared::Shared;
 use super::state::Receipt;
 use crate::backend::{Backend, Batch, REQUEST_TIMEOUT, Replies, StoreError};
@@ -18,6 +19,8 @@ use crate::observe;
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 /// How long a closed client goes on without any release being confirmed.
 const CLOSING_PATIENCE: Duration = Duration::from_secs(3);
+/// With more waiting callers than this, a wake-up is shared among too many to be worth avoiding.
+const FEW_WAITERS: usize = 16;
 
 /// Runs until the client is closed and its releases are sent.
 pub(super) async fn drive(shared: &Shared, backend: &dyn Backend) {
@@ -25,9 +28,10 @@ pub(super) async fn drive(shared: &Shared, backend: &dyn Backend) {
     let mut alarm = pin!(sleep(Duration::ZERO));
     let mut alarm_at = Moment::ZERO;
     let mut closing = Closing::default();
+    let mut linger = Linger::default();
     loop {
         let now = Moment::now();
-        let next_work = shared.drive(|state, driver_due| {
+        let plan = shared.drive(|state, driver_due| {
             state.fire_timers(now);
             while let Some((batch, receipt)) = state.next_batch(now) {
                 running.push(execute(backend, batch, receipt));
@@ -37,19 +41,27 @@ pub(super) async fn drive(shared: &Shared, backend: &dyn Backend) {
                 return None;
             }
             *driver_due = state.next_work().min(now + LONGEST_SLEEP);
-            Some(*driver_due)
+            Some((*driver_due, state.waiting() <= FEW_WAITERS))
         });
-        let Some(next_work) = next_work else { break };
+        let Some((next_work, few_wait)) = plan else {
+            break;
+        };
         // An alarm that rings too soon costs less than moving it on every turn.
         if next_work < alarm_at || alarm_at == Moment::ZERO {
             alarm_at = next_work;
             alarm.as_mut().reset(Instant::now() + (next_work - now));
         }
-        tokio::select! {
-            biased;
-            Some((batch, receipt, outcome)) = running.next() => settle(shared, &batch, receipt, outcome),
-            () = shared.work.notified() => {}
-            () = &mut alarm => alarm_at = Moment::ZERO,
+        let event = async {
+            tokio::select! {
+                biased;
+                Some((batch, receipt, outcome)) = running.next() => settle(shared, &batch, receipt, outcome),
+                () = shared.work.notified() => {}
+                () = &mut alarm => alarm_at = Moment::ZERO,
+            }
+        };
+        match few_wait {
+            true => linger.wait(event).await,
+            false => event.await,
         }
     }
     drop(running);

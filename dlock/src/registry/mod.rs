@@ -7,6 +7,7 @@
 mod claim;
 mod driver;
 mod exit;
+mod linger;
 mod shared;
 mod state;
 mod status;

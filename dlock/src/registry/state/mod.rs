@@ -49,6 +49,9 @@ pub(super) struct State {
     client: u64,
     next_serial: u64,
     batches_in_flight: usize,
+    last_sent: Moment,
+    /// How long the last batch took.
+    round_trip: Duration,
     /// How many entries have a release to send or to confirm.
     releasing: usize,
     outage: Option<Outage>,
@@ -117,6 +120,8 @@ impl State {
             client,
             next_serial: first_serial,
             batches_in_flight: 0,
+            last_sent: Moment::ZERO,
+            round_trip: Duration::MAX,
             releasing: 0,
             outage: None,
             closed: false,
@@ -129,6 +134,10 @@ impl State {
 
     pub fn is_empty(&self) -> bool {
         self.tables.lines.len() == 0
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.tables.waiters.len()
     }
 
     pub fn releasing(&self) -> usize {

@@ -42,6 +42,7 @@ impl State {
         self.batches_in_flight -= 1;
         let replies = self.track_outage(batch, outcome, now);
         let sent = receipt.sent;
+        self.round_trip = now - sent;
         for (entry, reply) in receipt.releases.into_iter().zip(replies.releases) {
             self.on_released(entry, reply, now);
         }

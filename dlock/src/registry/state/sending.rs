@@ -1,12 +1,18 @@
 //! Gathering whatever is due into batches.
 
 use std::hash::BuildHasher;
+use std::time::Duration;
 
 use super::State;
 use super::arena::Id;
 use super::records::{Entry, Line, Phase, Wire};
 use crate::backend::{Acquire, Batch, Owner, Release, Renewal};
 use crate::clock::Moment;
+
+/// A store that answers this soon spends most of that time on the batch itself, not on the network.
+const NEARBY: Duration = Duration::from_micros(700);
+/// Fewer keys than this cost such a store less than their batch does.
+const FEW_KEYS: usize = 24;
 
 /// What the registry needs to make sense of a batch's replies.
 pub(in crate::registry) struct Receipt {
@@ -23,7 +29,7 @@ impl State {
         self.tables.timers.next().min(self.next_send())
     }
 
-    /// Takes all that is due, up to the backend's batch size. It never waits for more.
+    /// Takes all that is due, up to the backend's batch size. An idle store is never kept waiting for more.
     pub fn next_batch(&mut self, now: Moment) -> Option<(Batch, Receipt)> {
         if self.next_send() > now {
             return None;
@@ -54,8 +60,12 @@ impl State {
                 self.advance(line, now);
             }
         }
-        self.batches_in_flight += usize::from(!batch.is_empty());
-        (!batch.is_empty()).then_some((batch, receipt))
+        if batch.is_empty() {
+            return None;
+        }
+        self.batches_in_flight += 1;
+        self.last_sent = now;
+        Some((batch, receipt))
     }
 
     /// Puts a granted or retired entry in its line's outbox.
@@ -108,8 +118,13 @@ impl State {
         if idle || self.batches_in_flight >= self.profile.batches_in_flight {
             return Moment::NEVER;
         }
-        let outage = self.outage.as_ref();
-        outage.map_or(Moment::ZERO, |outage| outage.retry_at)
+        let is_working = self.batches_in_flight > 0 && self.round_trip < NEARBY;
+        match &self.outage {
+            Some(outage) => outage.retry_at,
+            // They would only queue at the store, so they gather here until it has answered.
+            None if is_working && self.tables.queued.len() < FEW_KEYS => self.last_sent + NEARBY,
+            None => Moment::ZERO,
+        }
     }
 
     fn pop_queued(&mut self) -> Option<Id<Line>> {
