@@ -15,12 +15,16 @@ macro_rules! pages {
 
 pages! {
     readme: "README.md",
+    etcd: "docs/etcd.md",
     guards: "docs/guards.md",
     attribute: "docs/macro.md",
     migrating: "docs/migrating.md",
     primitives: "docs/primitives.md",
+    redis: "docs/redis.md",
+    sql: "docs/sql.md",
     testing: "docs/testing.md",
     transactions: "docs/transactions.md",
+    zookeeper: "docs/zookeeper.md",
 }
 
 #[test]
