@@ -185,14 +185,17 @@ impl Execution<'_> {
                 compactions += &table.compact(name, &compaction);
             }
         }
-        let (access, mut script) = match appends.len() {
-            0 => (Access::Read, String::new()),
-            _ => (
-                Access::Write,
-                table.append(&appends, stamp, floor) + &compactions,
-            ),
+        let (names, prepared) = (jobs.keys().map(Vec::as_slice), &store.driver.prepared);
+        let (access, script) = if appends.is_empty() {
+            (Access::Read, table.select(names))
+        } else if self.listening {
+            // Only PostgreSQL can listen, and only where a connection keeps its session.
+            let script = prepared.append(&appends, stamp, floor) + &compactions;
+            (Access::Prepared, script + &prepared.select(names))
+        } else {
+            let script = table.append(&appends, stamp, floor) + &compactions;
+            (Access::Write, script + &table.select(names))
         };
-        script += &table.select(jobs.keys().map(Vec::as_slice));
 
         let mut rows = HashMap::with_capacity(jobs.len() + 1);
         for cells in store.driver.run(access, &script).await? {

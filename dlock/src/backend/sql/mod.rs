@@ -22,6 +22,7 @@ mod journal;
 mod listen;
 mod news;
 mod pace;
+mod prepared;
 mod sweep;
 mod table;
 

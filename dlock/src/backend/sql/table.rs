@@ -1,8 +1,8 @@
 //! The lock table: its rows, and every statement on it.
 //!
 //! Values are written into the statements, as numbers, hex and journal text, none of which can hold a
-//! quote. So a whole transaction is one message, and needs no prepared statement, which a pooler
-//! would lose.
+//! quote. So a whole transaction is one message, and works without prepared statements, which a
+//! pooler would lose.
 
 use super::dialect::{Dialect, from_hex};
 use super::driver::Cells;
@@ -75,6 +75,18 @@ pub struct Append<'a> {
     pub unchanged: Option<(Stamp, Micros)>,
 }
 
+impl Append<'_> {
+    /// The stamp to offer, when the other entries end if that was the row's, and the record's reach.
+    pub fn numbers(&self, stamp: Stamp) -> [i64; 3] {
+        // The offered stamp doubles as the expected one, negated so that it matches nothing if the
+        // row turns out to be missing and is inserted with it.
+        match self.unchanged {
+            Some((Stamp(seen), until)) if seen > 0 => [-seen, until, self.reach],
+            _ => [stamp.0, 0, self.reach],
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct Table {
     pub dialect: Dialect,
@@ -131,7 +143,7 @@ impl Table {
         ))
     }
 
-    fn select_where(&self, condition: &str) -> String {
+    pub fn select_where(&self, condition: &str) -> String {
         let (name, now) = (self.dialect.hex_name(), self.dialect.now());
         format!(
             "SELECT {name}, stamp, expires_at, fence, {now}, journal FROM {} WHERE {condition};",
@@ -142,40 +154,52 @@ impl Table {
     /// Appends a record to each row, making it if need be. Rows must come in the order of their names,
     /// so that two transactions do not deadlock.
     pub fn append(&self, appends: &[Append<'_>], stamp: Stamp, floor: i64) -> String {
-        let (dialect, greatest) = (self.dialect, self.dialect.greatest());
-        let offer = |[name, expected, until, reach, record]: [&str; 5], now: &str| {
-            format!(
-                "{name}, {expected}, {greatest}({until}, {now} + {reach}), \
-                 {greatest}({floor}, {now}) + {FENCE_STEP}, {}",
-                dialect.concat(&[&format!("'{VERSION}'"), now, record])
-            )
-        };
+        let (dialect, floor) = (self.dialect, floor.to_string());
         let rows = appends.iter().map(|append| {
-            // The offered stamp doubles as the expected one, negated so that it matches nothing if the
-            // row turns out to be missing and is inserted with it.
-            let (expected, until) = match append.unchanged {
-                Some((Stamp(seen), until)) if seen > 0 => (-seen, until),
-                _ => (stamp.0, 0),
-            };
-            let name = dialect.bytes(append.name);
-            let Append { reach, record, .. } = append;
+            let [expected, until, reach] = append.numbers(stamp).map(|n| n.to_string());
+            let (name, record) = (dialect.bytes(append.name), format!("'{}'", append.record));
+            let cells = [&*name, &expected, &until, &reach, &record];
             match dialect {
-                Dialect::MySql => {
-                    let [expected, until, reach] = [expected, until, *reach].map(|n| n.to_string());
-                    let cells = [&*name, &expected, &until, &reach, &format!("'{record}'")];
-                    format!("({})", offer(cells, dialect.now()))
-                }
-                _ => format!("({name}, {expected}, {until}, {reach}, '{record}')"),
+                Dialect::MySql => format!("({})", self.offer(cells, "@dlock_now", &floor)),
+                _ => format!("({})", cells.join(", ")),
             }
         });
-        let mut rows = format!("VALUES {}", rows.collect::<Vec<_>>().join(", "));
-        if dialect != Dialect::MySql {
-            // Expressions are dear to plan, so these have them once for all rows.
-            let cells = ["column1", "column2", "column3", "column4", "column5"];
-            let offer = offer(cells, dialect.now());
-            rows = format!("SELECT {offer} FROM ({rows}) AS offered WHERE true");
+        let rows = format!("VALUES {}", rows.collect::<Vec<_>>().join(", "));
+        let stamp = stamp.0.to_string();
+        // Expressions are dear to plan, so these have them once for all rows.
+        if dialect == Dialect::MySql {
+            return format!(
+                "SET @dlock_now = {};{}",
+                dialect.now(),
+                self.merge(&rows, &stamp)
+            );
         }
+        let cells = ["column1", "column2", "column3", "column4", "column5"];
+        let offer = self.offer(cells, dialect.now(), &floor);
+        self.merge(
+            &format!("SELECT {offer} FROM ({rows}) AS offered WHERE true"),
+            &stamp,
+        )
+    }
 
+    /// The columns of the row that a record makes if there is none.
+    pub fn offer(
+        &self,
+        [name, expected, until, reach, record]: [&str; 5],
+        now: &str,
+        floor: &str,
+    ) -> String {
+        let greatest = self.dialect.greatest();
+        format!(
+            "{name}, {expected}, {greatest}({until}, {now} + {reach}), \
+             {greatest}({floor}, {now}) + {FENCE_STEP}, {}",
+            self.dialect.concat(&[&format!("'{VERSION}'"), now, record])
+        )
+    }
+
+    /// Inserts the offered `rows`, or adds them to those that exist.
+    pub fn merge(&self, rows: &str, stamp: &str) -> String {
+        let (dialect, greatest) = (self.dialect, self.dialect.greatest());
         let (old_stamp, expected) = dialect.old_and_new("stamp");
         let (old_end, new_end) = dialect.old_and_new("expires_at");
         let (old_fence, new_fence) = dialect.old_and_new("fence");
@@ -189,14 +213,14 @@ impl Table {
             ("expires_at", end),
             ("fence", fence),
             ("journal", dialect.concat(&[&journal, &record])),
-            ("stamp", stamp.0.to_string()),
+            ("stamp", stamp.into()),
         ];
         // What another program or format wrote is left as it is.
         let ours = format!(
             "substr({journal}, 1, {}) = '{VERSION}' AND {old_fence} < {MAX_FENCE}",
             VERSION.len()
         );
-        dialect.upsert(&self.name, &rows, &changes, &ours)
+        dialect.upsert(&self.name, rows, &changes, &ours)
     }
 
     pub fn compact(&self, name: &[u8], compaction: &Compaction) -> String {

@@ -14,11 +14,14 @@ pub enum Access {
     Read,
     /// As one durable transaction, each statement of which sees all that was committed before it.
     Write,
+    /// As a write, with the statements that [`Prepared`](crate::backend::sql::prepared::Prepared) defines.
+    Prepared,
     /// As a write, but it changes no row, and is safe to repeat.
     Rehearse,
 }
 
 pub struct Connection {
+    pub is_prepared: bool,
     link: Link,
     before_read: &'static str,
     before_write: &'static str,
@@ -38,6 +41,7 @@ impl Connection {
     /// long transaction would leave a session there.
     pub async fn open(target: &Target) -> sqlx::Result<Self> {
         let new = |link, before_read, before_write| Self {
+            is_prepared: false,
             link,
             before_read,
             before_write,
@@ -90,7 +94,9 @@ impl Connection {
     pub async fn run(&mut self, access: Access, script: &str) -> sqlx::Result<Vec<Cells>> {
         let sql = match access {
             Access::Read => [self.before_read, script].concat(),
-            Access::Write | Access::Rehearse => [self.before_write, script, "COMMIT"].concat(),
+            Access::Write | Access::Prepared | Access::Rehearse => {
+                [self.before_write, script, "COMMIT"].concat()
+            }
         };
         self.fetch(sql).await
     }

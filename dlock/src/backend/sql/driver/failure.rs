@@ -12,6 +12,8 @@ pub enum Cause {
     /// A deadlock or a busy row. Nothing was committed.
     Contention,
     MissingTable,
+    /// The session lacks a prepared statement, or has it already. Nothing was committed.
+    Preparation,
     /// A setting, a password or a permission.
     Config,
     Outage,
@@ -38,7 +40,7 @@ impl Failure {
         };
         let kind = match cause {
             Cause::Config | Cause::MissingTable => StoreErrorKind::Config,
-            Cause::Contention | Cause::Outage => StoreErrorKind::Unavailable,
+            Cause::Contention | Cause::Preparation | Cause::Outage => StoreErrorKind::Unavailable,
         };
         let message = match &error {
             sqlx::Error::Database(error) => format!("the database said: {}", error.message()),
@@ -61,6 +63,7 @@ fn postgres_cause(error: &dyn DatabaseError) -> Cause {
     let refused = ["authentication failed", "no such database", "no such user"];
     match &*error.code().unwrap_or_default() {
         "42P01" => Cause::MissingTable,
+        "26000" | "42P05" => Cause::Preparation,
         // The last three come of two clients making the table at once.
         "40001" | "40P01" | "55P03" | "23505" | "42P07" | "42710" => Cause::Contention,
         "08P01" if refused.iter().any(|text| error.message().contains(text)) => Cause::Config,

@@ -19,6 +19,7 @@ use self::connection::Connection;
 pub use self::connection::{Access, Cells};
 use self::failure::{Cause, Failure};
 pub use self::target::Target;
+use super::prepared::Prepared;
 use super::table::{Row, Table};
 use crate::backend::{REQUEST_TIMEOUT, StoreError};
 
@@ -27,6 +28,7 @@ const SIDE_CONNECTIONS: usize = 2;
 
 pub struct Driver {
     pub table: Table,
+    pub prepared: Prepared,
     pub target: Target,
     idle: Mutex<Vec<Connection>>,
     side: Semaphore,
@@ -35,6 +37,7 @@ pub struct Driver {
 impl Driver {
     pub fn new(table: Table, target: Target) -> Self {
         Self {
+            prepared: Prepared::new(&table),
             table,
             target,
             idle: Mutex::default(),
@@ -60,9 +63,11 @@ impl Driver {
                     }
                 }
                 _ if start.elapsed() >= REQUEST_TIMEOUT => return Err(failure.error),
-                Cause::Contention => sleep(Duration::from_millis(fastrand::u64(..4))).await,
+                Cause::Contention | Cause::Preparation => {
+                    sleep(Duration::from_millis(fastrand::u64(..4))).await
+                }
                 // The server may have closed the connection while it was idle.
-                Cause::Outage if reused && access != Access::Write => {}
+                Cause::Outage if reused && matches!(access, Access::Read | Access::Rehearse) => {}
                 _ => return Err(failure.error),
             }
         }
@@ -93,7 +98,7 @@ impl Driver {
         };
         match cause {
             Cause::Contention => Ok(false),
-            Cause::Outage => Err(error),
+            Cause::Outage | Cause::Preparation => Err(error),
             Cause::Config | Cause::MissingTable => Err(StoreError::with_source(
                 error.kind(),
                 format!(
@@ -112,10 +117,20 @@ impl Driver {
             Some(connection) => connection,
             None => self.bounded(Connection::open(&self.target)).await?,
         };
+        let prepares = access == Access::Prepared && !connection.is_prepared;
+        let script = match prepares {
+            true => &[&self.prepared.definitions, script].concat(),
+            false => script,
+        };
         let result = self.bounded(connection.run(access, script)).await;
+        match result.as_ref().map_err(|failure| failure.cause) {
+            Ok(_) => connection.is_prepared |= prepares,
+            Err(Cause::Preparation) => connection.is_prepared = prepares,
+            Err(_) => {}
+        }
         let sound = match result.as_ref().map_err(|failure| failure.cause) {
             Ok(_) => true,
-            Err(Cause::Contention | Cause::MissingTable) => {
+            Err(Cause::Contention | Cause::MissingTable | Cause::Preparation) => {
                 timeout(REQUEST_TIMEOUT, connection.roll_back())
                     .await
                     .is_ok()
