@@ -73,7 +73,7 @@ pub async fn a_crowd_of_waiters_needs_few_connections(engine: Engine) {
     };
     let all = async { tokio::join!(join_all(keys.iter().map(wait)), release) };
     timeout(PATIENCE, all).await.unwrap();
-    assert!(proxy.open_connections() <= 4);
+    assert!(proxy.open_connections() <= 5);
 }
 
 pub async fn odd_server_defaults_change_nothing(engine: Engine) {

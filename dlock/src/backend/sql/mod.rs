@@ -30,6 +30,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64};
 use std::sync::{Arc, Once};
 use std::time::Duration;
 
+use self::dialect::Dialect;
 pub(crate) use self::driver::Target;
 use self::driver::{Access, Driver};
 use self::execute::Sightings;
@@ -110,10 +111,12 @@ impl SqlBackend {
 #[async_trait]
 impl Backend for SqlBackend {
     fn profile(&self) -> Profile {
-        // With one batch at a time, all that queues up during a commit shares the next one.
+        // All that queues up during a commit shares the next one. A second batch keeps the server busy
+        // while the first is replayed, but SQLite has one writer.
+        let is_file = self.store.driver.table.dialect == Dialect::Sqlite;
         Profile {
             batch_size: 256,
-            batches_in_flight: 1,
+            batches_in_flight: if is_file { 1 } else { 2 },
             entries_expire: true,
         }
     }

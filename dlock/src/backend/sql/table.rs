@@ -17,6 +17,9 @@ pub const FLOOR: &[u8] = b"";
 /// With the longest key, this fills the `name` column.
 const MAX_PREFIX_BYTES: usize = 256;
 
+/// For no more rows than this, another statement costs MySQL more than it saves.
+const FEW_ROWS: usize = 8;
+
 /// The most fences that one record uses.
 const FENCE_STEP: u32 = SPARE_FENCES + 1;
 
@@ -155,27 +158,27 @@ impl Table {
     /// so that two transactions do not deadlock.
     pub fn append(&self, appends: &[Append<'_>], stamp: Stamp, floor: i64) -> String {
         let (dialect, floor) = (self.dialect, floor.to_string());
+        // Expressions are dear to plan, so each has its place once for all rows where it can.
+        let (set_now, now) = match dialect == Dialect::MySql && appends.len() > FEW_ROWS {
+            true => (format!("SET @dlock_now = {};", dialect.now()), "@dlock_now"),
+            false => (String::new(), dialect.now()),
+        };
         let rows = appends.iter().map(|append| {
             let [expected, until, reach] = append.numbers(stamp).map(|n| n.to_string());
             let (name, record) = (dialect.bytes(append.name), format!("'{}'", append.record));
             let cells = [&*name, &expected, &until, &reach, &record];
             match dialect {
-                Dialect::MySql => format!("({})", self.offer(cells, "@dlock_now", &floor)),
+                Dialect::MySql => format!("({})", self.offer(cells, now, &floor)),
                 _ => format!("({})", cells.join(", ")),
             }
         });
         let rows = format!("VALUES {}", rows.collect::<Vec<_>>().join(", "));
         let stamp = stamp.0.to_string();
-        // Expressions are dear to plan, so these have them once for all rows.
         if dialect == Dialect::MySql {
-            return format!(
-                "SET @dlock_now = {};{}",
-                dialect.now(),
-                self.merge(&rows, &stamp)
-            );
+            return set_now + &self.merge(&rows, &stamp);
         }
         let cells = ["column1", "column2", "column3", "column4", "column5"];
-        let offer = self.offer(cells, dialect.now(), &floor);
+        let offer = self.offer(cells, now, &floor);
         self.merge(
             &format!("SELECT {offer} FROM ({rows}) AS offered WHERE true"),
             &stamp,

@@ -23,7 +23,7 @@ use super::prepared::Prepared;
 use super::table::{Row, Table};
 use crate::backend::{REQUEST_TIMEOUT, StoreError};
 
-/// The connections that sweeps and inspection may use. Batches have one more, and so never queue.
+/// The connections that sweeps and inspection may use. Batches have their own, and so never queue.
 const SIDE_CONNECTIONS: usize = 2;
 
 pub struct Driver {
@@ -45,7 +45,7 @@ impl Driver {
         }
     }
 
-    /// Runs a script for the one batch that is in flight.
+    /// Runs a script for a batch.
     pub async fn run(&self, access: Access, script: &str) -> Result<Vec<Cells>, StoreError> {
         let start = Instant::now();
         let mut created = false;
