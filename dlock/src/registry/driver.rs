@@ -51,17 +51,21 @@ pub(super) async fn drive(shared: &Shared, backend: &dyn Backend) {
             alarm_at = next_work;
             alarm.as_mut().reset(Instant::now() + (next_work - now));
         }
+        let (was_idle, mut called) = (running.is_empty(), false);
         let event = async {
             tokio::select! {
                 biased;
                 Some((batch, receipt, outcome)) = running.next() => settle(shared, &batch, receipt, outcome),
-                () = shared.work.notified() => {}
+                () = shared.work.notified() => called = true,
                 () = &mut alarm => alarm_at = Moment::ZERO,
             }
         };
         match few_wait {
             true => linger.wait(event).await,
             false => event.await,
+        }
+        if few_wait && was_idle && called {
+            linger.let_caller_finish();
         }
     }
     drop(running);

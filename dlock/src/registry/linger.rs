@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 const SHORT_WAIT: Duration = Duration::from_micros(200);
 /// How many more short waits than long ones make a run. Scattered calls never add up to it.
 const RUN: u8 = 8;
+/// A driver that is awake can see a release before its caller has got to the next lock.
+const CALLER_HEAD_START: Duration = Duration::from_micros(5);
 
 #[derive(Default)]
 pub(super) struct Linger {
@@ -15,6 +17,14 @@ pub(super) struct Linger {
 }
 
 impl Linger {
+    /// Lets a caller finish what it is adding, so that it goes in one batch.
+    pub fn let_caller_finish(&self) {
+        let start = Instant::now();
+        while self.short_waits >= RUN && start.elapsed() < CALLER_HEAD_START {
+            std::hint::spin_loop();
+        }
+    }
+
     pub async fn wait<T>(&mut self, event: impl Future<Output = T>) -> T {
         let start = Instant::now();
         let stay_awake = async {
