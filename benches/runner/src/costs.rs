@@ -49,6 +49,8 @@ pub fn reentry(_quick: bool) -> Result<Vec<Check>> {
     let server = RedisServer::start();
     let mut client = Client::open(&server)?;
     client.step(Probe::Hold { keys: 1 })?;
+    // A new client subscribes, and then confirms its holds.
+    sleep(Duration::from_millis(500));
     let mut checks = Vec::new();
     let (requests, lasted) = count_requests(&server, || {
         for through in [Library::Macro, Library::Guard] {
