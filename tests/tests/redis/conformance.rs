@@ -15,6 +15,7 @@ fn one_server() {
     let proxied = server.clone();
     Deployment::new(server.url())
         .proxied([server.port()], move |ports| proxied.url_at(ports[0]))
+        .many_keys(10_000)
         .leftovers(move || stored_names(&server))
         .run();
 }
