@@ -17,6 +17,7 @@ mod redis;
 pub(crate) mod sql;
 mod url;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 pub use async_trait::async_trait;
@@ -99,4 +100,9 @@ pub struct Page {
     pub locks: Vec<LockInfo>,
     /// Where the next page starts, or `None` after the last.
     pub next: Option<String>,
+}
+
+/// Locks a backend's own state. A panic fails one call, so it must not poison those that follow.
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -7,11 +7,11 @@ mod lock;
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use self::lock::Lock;
 use super::{
-    Backend, Batch, Context, Key, Page, Profile, Replies, StoreError, StoreUrl, async_trait,
+    Backend, Batch, Context, Key, Page, Profile, Replies, StoreError, StoreUrl, async_trait, locked,
 };
 use crate::clock::Moment;
 use crate::{Finding, LockInfo};
@@ -161,8 +161,4 @@ impl Backend for Memory {
             "This store is inside one process and excludes no other; use it only in tests.".into(),
         )])
     }
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -21,13 +21,13 @@ mod turn;
 #[cfg(feature = "zookeeper")]
 pub(super) mod zookeeper;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use self::entry::Entry;
 use self::places::Places;
 use self::sessions::Sessions;
 use self::store::Store;
-use super::{Backend, Batch, Context, Page, Profile, Replies, StoreError, async_trait};
+use super::{Backend, Batch, Context, Page, Profile, Replies, StoreError, async_trait, locked};
 use crate::{Finding, LockInfo};
 
 type Result<T, E = StoreError> = std::result::Result<T, E>;
@@ -125,10 +125,6 @@ fn describe(key: String, queue: &[Entry]) -> LockInfo {
         holders: holders.iter().map(Entry::to_holder).collect(),
         waiters: queue.len() - holders.len(),
     }
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// A task that is stopped when this is dropped.

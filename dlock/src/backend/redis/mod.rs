@@ -15,7 +15,7 @@ mod tls;
 mod transport;
 
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
@@ -26,7 +26,7 @@ use self::deployment::Deployment;
 use self::step::{Action, Outcome, Step, run_unless_refused};
 use super::{
     Acquire, Acquired, Backend, Batch, Context, Grant, Owner, Page, Profile, Released, Renewed,
-    Replies, StoreError, StoreUrl, async_trait,
+    Replies, StoreError, StoreUrl, async_trait, locked,
 };
 use crate::{Finding, LockInfo, Mode};
 
@@ -305,10 +305,6 @@ impl Gap {
             }
         }
     }
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Gives back the memory of a burst.

@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::atomic::Ordering;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use super::driver::Access;
 use super::journal::{Claimant, Journal, Op, Outcome, SPARE_FENCES, Stamp, State, after_time};
 use super::table::{Append, FLOOR, Row};
 use super::{Store, duration, micros, news, pace};
-use crate::backend::{Acquired, Batch, Grant, Key, Released, Renewed, Replies, StoreError};
+use crate::backend::{Acquired, Batch, Grant, Key, Released, Renewed, Replies, StoreError, locked};
 use crate::info::Mode;
 
 /// A second request follows a poll that finds its turn has come, and a grant that a sweep overtook.
@@ -28,7 +28,7 @@ pub struct Sighting {
 
 impl Sightings {
     fn lock(&self) -> MutexGuard<'_, HashMap<Key, Sighting>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.0)
     }
 
     fn remember(&self, key: Key, sighting: Sighting) {

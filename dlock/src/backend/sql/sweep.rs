@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use tokio::sync::Notify;
@@ -15,7 +15,7 @@ use super::driver::{Access, Driver};
 use super::journal::Stamp;
 use super::table::{FLOOR, Row};
 use super::{duration, micros};
-use crate::backend::StoreError;
+use crate::backend::{StoreError, locked};
 
 const INTERVAL: Duration = Duration::from_secs(4);
 
@@ -160,6 +160,6 @@ impl Sweeper {
     }
 
     fn notes(&self) -> MutexGuard<'_, Notes> {
-        self.notes.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.notes)
     }
 }

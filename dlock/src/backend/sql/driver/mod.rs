@@ -9,7 +9,7 @@ mod target;
 #[cfg(any(feature = "postgres", feature = "mysql"))]
 mod tls;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use tokio::sync::Semaphore;
@@ -21,7 +21,7 @@ use self::failure::{Cause, Failure};
 pub use self::target::Target;
 use super::prepared::Prepared;
 use super::table::{Row, Table};
-use crate::backend::{REQUEST_TIMEOUT, StoreError};
+use crate::backend::{REQUEST_TIMEOUT, StoreError, locked};
 
 /// The connections that sweeps and inspection may use. Batches have their own, and so never queue.
 const SIDE_CONNECTIONS: usize = 2;
@@ -158,6 +158,6 @@ impl Driver {
     }
 
     fn idle(&self) -> MutexGuard<'_, Vec<Connection>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.idle)
     }
 }
