@@ -61,11 +61,12 @@ mod registry;
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
 pub mod sql;
 
+pub use backend::ForceUnlock;
 pub use client::{Client, ClientBuilder, Listing, init, init_with};
 #[doc = include_str!("distributed_lock.md")]
 pub use dlock_macros::distributed_lock;
 pub use error::{Error, LossReason};
-pub use info::{Finding, Holder, LockInfo, Mode, Process};
+pub use info::{Finding, HoldState, Holder, LockInfo, Mode, Process};
 pub use limits::{MAX_KEY_BYTES, MAX_KEYS, MAX_LEASE, MIN_LEASE};
 pub use lock::{Election, Follower, Guard, Mutex, OnLost, RwLock, Semaphore};
 

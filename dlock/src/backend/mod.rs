@@ -13,28 +13,34 @@ mod owner;
 mod queue;
 #[cfg(feature = "redis")]
 mod redis;
+mod replies;
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
 pub(crate) mod sql;
 mod url;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use async_trait::async_trait;
 
 pub use self::batch::{
-    Acquire, Acquired, Batch, Grant, Key, Release, Released, Renewal, Renewed, Replies, Terms,
+    Acquire, Batch, ForceTarget, ForceUnlock, KeepAs, Key, Release, Renewal, Terms,
 };
 pub use self::context::Context;
 pub(crate) use self::context::{Event, Listener};
 pub use self::error::{StoreError, StoreErrorKind};
 pub(crate) use self::open::open;
 pub use self::owner::Owner;
+pub use self::replies::{Acquired, Confirmation, Epoch, Forced, Grant, Released, Renewed, Replies};
 pub(crate) use self::url::StoreUrl;
 use crate::info::{Finding, LockInfo};
 use crate::locked;
 
 /// How long a backend waits for its store before it calls a request's outcome unknown.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// How long a store grants nothing after it may have forgotten a hold, unless its URL has a `grace`.
+pub const DEFAULT_GRACE: Duration = Duration::from_secs(2);
 
 /// A store of locks.
 ///
@@ -58,15 +64,29 @@ pub trait Backend: Send + Sync + 'static {
     /// faults that hit the whole batch.
     async fn execute(&self, batch: &Batch) -> Result<Replies, StoreError>;
 
+    /// Confirms the present epoch of the shard that `epoch` is from, with one request.
+    ///
+    /// While any hold has `epoch` in its last [`Confirmation`], this is called four times in each grace
+    /// period, beside the batches, and must not queue behind them for long. It counts only where a renewal
+    /// would. If the epoch has changed, each of those holds is renewed, to learn whether it is still there.
+    async fn confirm(&self, _epoch: Epoch) -> Result<Confirmation, StoreError> {
+        Err(StoreError::unsupported("this store has no grace period"))
+    }
+
+    /// Reads the value that a [`KeepAs::Value`] left on `key`, if it is still kept.
+    async fn kept_value(&self, _key: &str) -> Result<Option<Arc<str>>, StoreError> {
+        Err(StoreError::unsupported("this store cannot keep a value"))
+    }
+
     /// Reads who holds `key` and how many wait for it. A free key has no holders.
     async fn inspect(&self, key: &str) -> Result<LockInfo, StoreError>;
 
     /// Reads one page of the held keys that start with `prefix`, resuming from a [`Page::next`].
     async fn list(&self, prefix: &str, cursor: Option<&str>) -> Result<Page, StoreError>;
 
-    /// Removes every hold on `key`, a minimum hold too, and says whether there was one. Waiters keep
-    /// their places. Holders and waiters are told where the store can push.
-    async fn force_unlock(&self, key: &str) -> Result<bool, StoreError>;
+    /// Takes `key` from its holders. Waiters keep their places. Holders and waiters are told where the
+    /// store can push.
+    async fn force_unlock(&self, key: &str, how: &ForceUnlock) -> Result<Forced, StoreError>;
 
     /// Connects if need be, makes one round trip, and fails if locks could not work here.
     async fn ping(&self) -> Result<(), StoreError>;
@@ -81,6 +101,7 @@ pub trait Backend: Send + Sync + 'static {
 
 /// How a backend wants to be driven.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Profile {
     /// The most operations in one batch.
     pub batch_size: usize,
@@ -91,6 +112,23 @@ pub struct Profile {
     /// If not, a release is retried until it succeeds. To keep that bounded in an outage, the backend
     /// answers [`Released::Absent`] without I/O for an entry that it knows cannot exist.
     pub entries_expire: bool,
+    /// Whether it has [`KeepAs::Value`], [`Terms::once`] and [`Backend::kept_value`].
+    pub keeps_values: bool,
+    /// Whether it has [`Terms::replaces`].
+    pub hands_over: bool,
+}
+
+impl Profile {
+    /// A store whose entries expire, and that has none of the optional abilities.
+    pub fn new(batch_size: usize, batches_in_flight: usize) -> Self {
+        Self {
+            batch_size,
+            batches_in_flight,
+            entries_expire: true,
+            keeps_values: false,
+            hands_over: false,
+        }
+    }
 }
 
 /// One page of [`Backend::list`].

@@ -12,7 +12,7 @@ pub use self::builder::ClientBuilder;
 pub(crate) use self::global::global;
 pub use self::global::{init, init_with};
 pub use self::listing::Listing;
-use crate::backend::{Backend, Context, StoreError, StoreUrl};
+use crate::backend::{Backend, Context, ForceUnlock, StoreError, StoreUrl};
 use crate::registry::Registry;
 use crate::{Election, Error, Finding, Holder, LockInfo, Mutex, RwLock, Semaphore, limits};
 
@@ -139,13 +139,26 @@ impl Client {
 
     /// Frees `key` whoever holds it, and says whether anyone did.
     ///
-    /// Its holders find out at once where the store can push, and otherwise at their next renewal. Until
-    /// then they overlap with the next holder, and only a fence tells them apart.
+    /// The key stays taken until its holders must have stopped, which is usually one grace period, and
+    /// this call waits for that.
     pub async fn force_unlock(&self, key: impl AsRef<str>) -> Result<bool, Error> {
+        self.force_unlock_with(key, ForceUnlock::default()).await
+    }
+
+    /// As [`force_unlock`](Self::force_unlock), but for one holder only, or without the wait.
+    pub async fn force_unlock_with(
+        &self,
+        key: impl AsRef<str>,
+        how: ForceUnlock,
+    ) -> Result<bool, Error> {
         let unlock = |backend: Arc<dyn Backend>, key: String| async move {
-            backend.force_unlock(&key).await
+            backend.force_unlock(&key, &how).await
         };
-        self.call_on_key(key.as_ref().into(), unlock).await
+        let forced = self.call_on_key(key.as_ref().into(), unlock).await?;
+        if !forced.free_in.is_zero() {
+            self.registry().sleep(forced.free_in).await;
+        }
+        Ok(forced.removed)
     }
 
     /// Fails every wait, loses every hold and refuses later calls, for all clones of this client.

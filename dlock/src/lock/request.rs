@@ -219,12 +219,11 @@ impl Request {
             ));
         }
         Ok(Terms {
-            mode: self.mode,
-            lease,
             // A fixed lease must not run down while later keys are awaited, so `start_limits` ends it.
             renew: self.renew || keys.len() > 1,
             min_hold: self.min_hold,
             value: self.value.as_deref().map(|value| value.as_str().into()),
+            ..Terms::new(self.mode, lease)
         })
     }
 

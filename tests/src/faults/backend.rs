@@ -76,6 +76,7 @@ impl Backend {
             _ if self.is_recipe() || self == Self::Redisson => false,
             Mode::Shared => true,
             Mode::Counted { .. } => self != Self::Redlock,
+            _ => false,
         }
     }
 }

@@ -93,6 +93,7 @@ impl Event {
             Mode::Exclusive => (0, 0),
             Mode::Shared => (1, 0),
             Mode::Counted { permits } => (2, u8::try_from(permits).expect("few permits")),
+            other => unreachable!("the fault runs have no mode {other:?}"),
         };
         let [low, high] = key.0.to_le_bytes();
         let head = [tag, self.worker, flag.into(), mode, permits, low, high, 0];

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use dlock::backend::{
-    Acquire, Acquired, Backend, Batch, Grant, Owner, Page, Profile, Release, Released, Renewal,
-    Renewed, Replies, StoreError, async_trait,
+    Acquire, Acquired, Backend, Batch, ForceUnlock, Forced, Grant, Owner, Page, Profile, Release,
+    Released, Renewal, Renewed, Replies, StoreError, async_trait,
 };
 use dlock::conformance::{Fault, Feature, Link, Outcome, Store, Suite};
 use dlock::{Finding, Holder, LockInfo};
@@ -115,9 +115,7 @@ impl Table {
         if terms.renew && !self.has(Flaw::ForgetsToExtend) {
             self.hold(key, *owner, terms.lease);
         }
-        Renewed::Held {
-            valid_for: terms.lease,
-        }
+        Renewed::held(terms.lease, None)
     }
 
     fn acquire(
@@ -130,10 +128,7 @@ impl Table {
             .owner(key)
             .is_some_and(|holder| holder != *owner || self.has(Flaw::RefusesRepeats));
         if busy && !self.has(Flaw::GrantsHeldKeys) {
-            return Acquired::Busy {
-                holder: None,
-                retry_in: Duration::from_millis(20),
-            };
+            return Acquired::busy(None, Duration::from_millis(20));
         }
         let share = if self.has(Flaw::OverstatesLeases) {
             8
@@ -142,11 +137,7 @@ impl Table {
         };
         self.hold(key, *owner, terms.lease / share);
         self.fence += u64::from(!self.has(Flaw::RepeatsFences));
-        Acquired::Granted(Grant {
-            fence: self.fence,
-            spare_fences: 0,
-            valid_for: terms.lease,
-        })
+        Acquired::Granted(Grant::new(self.fence, terms.lease))
     }
 
     fn info(&self, key: &str) -> LockInfo {
@@ -155,11 +146,7 @@ impl Table {
             .map(|_| Holder::default())
             .into_iter()
             .collect();
-        LockInfo {
-            key: key.into(),
-            holders,
-            waiters: 0,
-        }
+        LockInfo::new(key, holders, 0)
     }
 }
 
@@ -168,11 +155,7 @@ struct Shared(Arc<Mutex<Table>>);
 #[async_trait]
 impl Backend for Shared {
     fn profile(&self) -> Profile {
-        Profile {
-            batch_size: 16,
-            batches_in_flight: 1,
-            entries_expire: true,
-        }
+        Profile::new(16, 1)
     }
 
     async fn execute(&self, batch: &Batch) -> Result<Replies, StoreError> {
@@ -209,8 +192,11 @@ impl Backend for Shared {
         })
     }
 
-    async fn force_unlock(&self, key: &str) -> Result<bool, StoreError> {
-        Ok(self.0.lock().unwrap().remove(key))
+    async fn force_unlock(&self, key: &str, _: &ForceUnlock) -> Result<Forced, StoreError> {
+        Ok(Forced::new(
+            self.0.lock().unwrap().remove(key),
+            Duration::ZERO,
+        ))
     }
 
     async fn ping(&self) -> Result<(), StoreError> {
@@ -218,7 +204,7 @@ impl Backend for Shared {
     }
 
     async fn check(&self) -> Result<Vec<Finding>, StoreError> {
-        Ok(vec![Finding::Weakness("It is a toy.".into())])
+        Ok(vec![Finding::weakness("toy", "It is a toy.")])
     }
 }
 

@@ -25,9 +25,7 @@ async fn losing_the_leader_loses_no_hold<S: Store>() {
     let client = connect(&store.url()).await;
     let findings = client.check().await.unwrap();
     assert!(
-        findings
-            .iter()
-            .all(|finding| matches!(finding, Finding::Guarantee(_))),
+        findings.iter().all(|finding| !finding.is_weakness),
         "{findings:?}"
     );
     let long_hold = client.mutex("long").lease(LEASE).lock().await.unwrap();
@@ -92,8 +90,7 @@ async fn holds_and_fences_survive_a_restart<S: Store>() {
     let store = S::start(Setup::SINGLE);
     let (a, b) = (connect(&store.url()).await, connect(&store.url()).await);
     let findings = a.check().await.unwrap();
-    let says_so =
-        |finding: &Finding| matches!(finding, Finding::Weakness(text) if text.contains("three"));
+    let says_so = |finding: &Finding| finding.is_weakness && finding.text.contains("three");
     assert!(findings.iter().any(says_so), "{findings:?}");
 
     let first = a.mutex("a").lease(PATIENCE).lock().await.unwrap();

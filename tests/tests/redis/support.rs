@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dlock::{Client, Error, Finding, Guard};
+use dlock::{Client, Error, Guard};
 use dlock_tests::servers::redis::RedisServer;
 use redis::FromRedisValue;
 use tokio::task::JoinHandle;
@@ -45,10 +45,7 @@ pub async fn refusal(url: &str) -> String {
 
 pub async fn weaknesses(client: &Client) -> String {
     let findings = client.check().await.unwrap().into_iter();
-    let weaknesses = findings.filter_map(|finding| match finding {
-        Finding::Weakness(text) => Some(text),
-        Finding::Guarantee(_) => None,
-    });
+    let weaknesses = findings.filter_map(|finding| finding.is_weakness.then_some(finding.text));
     weaknesses.collect()
 }
 

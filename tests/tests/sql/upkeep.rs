@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use dlock::{Client, Finding, LossReason};
+use dlock::{Client, LossReason};
 use dlock_tests::servers::sql::Engine;
 use futures_util::future::join_all;
 use sqlx::AssertSqlSafe;
@@ -137,9 +137,9 @@ pub async fn check_tells_how_waiters_wake_and_what_a_crash_loses(engine: Engine)
     };
     let (mut good, mut bad) = (String::new(), Vec::new());
     for finding in findings {
-        match finding {
-            Finding::Guarantee(text) => good += &text,
-            Finding::Weakness(text) => bad.push(text),
+        match finding.is_weakness {
+            false => good += &finding.text,
+            true => bad.push(finding.text),
         }
     }
     assert!(guarantees.iter().all(|part| good.contains(part)), "{good}");

@@ -84,11 +84,9 @@ impl Lock {
             };
             self.expect_expiry(hold.expires);
             self.holds.insert(*owner, hold);
-            return Ok(Acquired::Granted(Grant {
-                fence,
-                spare_fences: SPARE_FENCES,
-                valid_for: terms.lease,
-            }));
+            return Ok(Acquired::Granted(
+                Grant::new(fence, terms.lease).with_spare_fences(SPARE_FENCES),
+            ));
         }
 
         let expires = now + PLACE_LIFETIME;
@@ -103,10 +101,10 @@ impl Lock {
             None => {}
         }
         let holder = self.holds.values().next();
-        Ok(Acquired::Busy {
-            holder: holder.map(|hold| hold.client.process().clone()),
-            retry_in: self.next_expiry.map_or(POLL, |at| POLL.min(at - now)),
-        })
+        Ok(Acquired::busy(
+            holder.map(|hold| hold.client.process().clone()),
+            self.next_expiry.map_or(POLL, |at| POLL.min(at - now)),
+        ))
     }
 
     pub fn renew(&mut self, renewal: &Renewal, now: Moment) -> Renewed {
@@ -116,7 +114,7 @@ impl Lock {
                 if hold.terms.renew {
                     hold.expires = hold.expires.max(now + valid_for.max(renewal.keep));
                 }
-                Renewed::Held { valid_for }
+                Renewed::held(valid_for, None)
             }
             _ => Renewed::Gone,
         }
@@ -159,6 +157,7 @@ impl Lock {
             age: Some(now - hold.since),
             lease_left: Some(hold.expires - now),
             value: hold.terms.value.as_deref().map(Into::into),
+            ..Holder::default()
         });
         LockInfo {
             key: key.into(),

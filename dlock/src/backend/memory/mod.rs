@@ -8,10 +8,12 @@ mod lock;
 use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use self::lock::Lock;
 use super::{
-    Backend, Batch, Context, Key, Page, Profile, Replies, StoreError, StoreUrl, async_trait, locked,
+    Backend, Batch, Context, ForceUnlock, Forced, Key, Page, Profile, Replies, StoreError,
+    StoreUrl, async_trait, locked,
 };
 use crate::clock::Moment;
 use crate::{Finding, LockInfo};
@@ -80,11 +82,7 @@ impl Memory {
 #[async_trait]
 impl Backend for Memory {
     fn profile(&self) -> Profile {
-        Profile {
-            batch_size: 256,
-            batches_in_flight: 1,
-            entries_expire: true,
-        }
+        Profile::new(256, 1)
     }
 
     async fn execute(&self, batch: &Batch) -> Result<Replies, StoreError> {
@@ -139,7 +137,7 @@ impl Backend for Memory {
         Ok(Page { locks, next })
     }
 
-    async fn force_unlock(&self, key: &str) -> Result<bool, StoreError> {
+    async fn force_unlock(&self, key: &str, _: &ForceUnlock) -> Result<Forced, StoreError> {
         let (evicted, woken) = locked(&self.store).edit(&key.into(), Moment::now(), |lock| {
             (lock.evict(), lock.admissible().collect::<Vec<_>>())
         });
@@ -149,7 +147,7 @@ impl Backend for Memory {
         for client in woken {
             client.wake(key);
         }
-        Ok(!evicted.is_empty())
+        Ok(Forced::new(!evicted.is_empty(), Duration::ZERO))
     }
 
     async fn ping(&self) -> Result<(), StoreError> {
@@ -157,8 +155,9 @@ impl Backend for Memory {
     }
 
     async fn check(&self) -> Result<Vec<Finding>, StoreError> {
-        Ok(vec![Finding::Weakness(
-            "This store is inside one process and excludes no other; use it only in tests.".into(),
+        Ok(vec![Finding::weakness(
+            "in-process",
+            "This store is inside one process and excludes no other; use it only in tests.",
         )])
     }
 }

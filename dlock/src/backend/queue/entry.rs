@@ -43,6 +43,7 @@ impl Entry {
             age: record.map(|record| Duration::from_millis(now_ms().saturating_sub(record.since))),
             lease_left: self.lease_left,
             value: record.and_then(|record| record.value.as_deref().map(Into::into)),
+            ..Holder::default()
         }
     }
 }

@@ -287,7 +287,7 @@ impl Queues {
             return Ok(Renewed::Gone);
         }
         let valid_for = self.valid_for(session, *owner, terms.lease, start)?;
-        Ok(Renewed::Held { valid_for })
+        Ok(Renewed::held(valid_for, None))
     }
 
     async fn acquired(
@@ -323,10 +323,10 @@ impl Queues {
             if *wait {
                 self.places.wait(*owner, blockers);
             }
-            return Ok(Acquired::Busy {
-                holder: session.process_of(key, &queue[0]).await,
-                retry_in: POLL,
-            });
+            return Ok(Acquired::busy(
+                session.process_of(key, &queue[0]).await,
+                POLL,
+            ));
         }
         let ends_by_itself = self.can_pin && !(terms.renew && terms.min_hold.is_zero());
         let span = terms.lease.max(terms.min_hold);
@@ -337,6 +337,7 @@ impl Queues {
         let record = || Record::new(terms, self.context.process());
         self.places.hold(*owner, id.clone(), record);
         Ok(Acquired::Granted(Grant {
+            confirmation: None,
             fence: *fence,
             // The next number is the store's to give, perhaps to another library's client.
             spare_fences: 0,

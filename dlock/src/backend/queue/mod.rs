@@ -22,12 +22,16 @@ mod turn;
 pub(super) mod zookeeper;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use self::entry::Entry;
 use self::places::Places;
 use self::sessions::Sessions;
 use self::store::Store;
-use super::{Backend, Batch, Context, Page, Profile, Replies, StoreError, async_trait, locked};
+use super::{
+    Backend, Batch, Context, ForceUnlock, Forced, Page, Profile, Replies, StoreError, async_trait,
+    locked,
+};
 use crate::{Finding, LockInfo};
 
 type Result<T, E = StoreError> = std::result::Result<T, E>;
@@ -61,12 +65,11 @@ impl Queues {
 #[async_trait]
 impl Backend for Queues {
     fn profile(&self) -> Profile {
+        // An acquire is two of the 128 operations of an etcd transaction. With the longest keys, so
+        // many also stay under ZooKeeper's megabyte.
         Profile {
-            // An acquire is two of the 128 operations of an etcd transaction. With the longest keys, so
-            // many also stay under ZooKeeper's megabyte.
-            batch_size: 64,
-            batches_in_flight: 4,
             entries_expire: false,
+            ..Profile::new(64, 4)
         }
     }
 
@@ -87,7 +90,7 @@ impl Backend for Queues {
         Ok(Page { locks, next })
     }
 
-    async fn force_unlock(&self, key: &str) -> Result<bool> {
+    async fn force_unlock(&self, key: &str, _: &ForceUnlock) -> Result<Forced> {
         let queue = self.queue(key).await?;
         let holders = turn::holders(&queue);
         if let Some(entry) = holders.iter().find(|entry| entry.permanent) {
@@ -100,7 +103,7 @@ impl Backend for Queues {
         if !holders.is_empty() {
             self.sessions.any().await?.remove(key, holders).await?;
         }
-        Ok(!holders.is_empty())
+        Ok(Forced::new(!holders.is_empty(), Duration::ZERO))
     }
 
     async fn ping(&self) -> Result<()> {

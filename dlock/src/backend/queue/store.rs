@@ -127,15 +127,21 @@ pub(super) async fn bounded<T>(request: impl Future<Output = Result<T>>) -> Resu
 /// What the number of voting members means for locks.
 pub(super) fn quorum_finding(store: &str, voters: usize) -> Finding {
     match voters {
-        0..3 => Finding::Weakness(format!(
-            "{store} has fewer than three voting members, so no lock works while one is down; \
+        0..3 => Finding::weakness(
+            "few-members",
+            format!(
+                "{store} has fewer than three voting members, so no lock works while one is down; \
              run three or five."
-        )),
-        _ => Finding::Guarantee(format!(
-            "A grant is stored by a majority of {store}'s {voters} voting members, and survives \
+            ),
+        ),
+        _ => Finding::guarantee(
+            "majority",
+            format!(
+                "A grant is stored by a majority of {store}'s {voters} voting members, and survives \
              the loss of {}.",
-            (voters - 1) / 2
-        )),
+                (voters - 1) / 2
+            ),
+        ),
     }
 }
 

@@ -25,8 +25,8 @@ use self::config::{Config, Layout, Topology};
 use self::deployment::Deployment;
 use self::step::{Action, Outcome, Step, run_unless_refused};
 use super::{
-    Acquire, Acquired, Backend, Batch, Context, Grant, Owner, Page, Profile, Released, Renewed,
-    Replies, StoreError, StoreUrl, async_trait, locked,
+    Acquire, Acquired, Backend, Batch, Context, ForceUnlock, Forced, Grant, Owner, Page, Profile,
+    Released, Renewed, Replies, StoreError, StoreUrl, async_trait, locked,
 };
 use crate::{Finding, LockInfo, Mode};
 
@@ -78,11 +78,7 @@ enum Gap {
 #[async_trait]
 impl Backend for Redis {
     fn profile(&self) -> Profile {
-        Profile {
-            batch_size: 512,
-            batches_in_flight: 4,
-            entries_expire: true,
-        }
+        Profile::new(512, 4)
     }
 
     async fn execute(&self, batch: &Batch) -> Result<Replies, StoreError> {
@@ -116,8 +112,9 @@ impl Backend for Redis {
         self.deployment().await?.list(prefix, cursor).await
     }
 
-    async fn force_unlock(&self, key: &str) -> Result<bool, StoreError> {
-        self.deployment().await?.force_unlock(key).await
+    async fn force_unlock(&self, key: &str, _: &ForceUnlock) -> Result<Forced, StoreError> {
+        let removed = self.deployment().await?.force_unlock(key).await?;
+        Ok(Forced::new(removed, Duration::ZERO))
     }
 
     async fn ping(&self) -> Result<(), StoreError> {
@@ -127,14 +124,14 @@ impl Backend for Redis {
     async fn check(&self) -> Result<Vec<Finding>, StoreError> {
         let mut findings = self.deployment().await?.check().await?;
         findings.push(match self.shared.config.layout {
-            Layout::String => Finding::Guarantee(
-                "Fences keep rising after a loss of data, unless the server's clock goes back."
-                    .into(),
+            Layout::String => Finding::guarantee(
+                "fences-rise",
+                "Fences keep rising after a loss of data, unless the server's clock goes back.",
             ),
-            Layout::Redisson => Finding::Weakness(
+            Layout::Redisson => Finding::weakness(
+                "fences-restart",
                 "Redisson's fence counters start again after a loss of data; use the default \
-                 layout for locks that Java does not share."
-                    .into(),
+                 layout for locks that Java does not share.",
             ),
         });
         Ok(findings)
@@ -238,9 +235,7 @@ impl Redis {
         let releases = releases.collect();
         let renewals = batch.renewals.iter().zip(outcomes.by_ref());
         let renewals = renewals.map(|(renewal, outcome)| match outcome {
-            Outcome::Done => Ok(Renewed::Held {
-                valid_for: renewal.terms.lease,
-            }),
+            Outcome::Done => Ok(Renewed::held(renewal.terms.lease, None)),
             Outcome::Missing => Ok(Renewed::Gone),
             other => Err(other.into_error()),
         });
@@ -252,20 +247,15 @@ impl Redis {
                 if !waiting.is_empty() {
                     waiting.remove(&acquire.owner);
                 }
-                Ok(Acquired::Granted(Grant {
-                    fence: fences.first,
-                    spare_fences: fences.spares,
-                    valid_for: acquire.terms.lease,
-                }))
+                Ok(Acquired::Granted(
+                    Grant::new(fences.first, acquire.terms.lease).with_spare_fences(fences.spares),
+                ))
             }
             Outcome::Busy(refusal) => {
                 if acquire.wait {
                     waiting.entry(acquire.owner).or_insert(ticket);
                 }
-                Ok(Acquired::Busy {
-                    holder: refusal.holder,
-                    retry_in: refusal.retry_in,
-                })
+                Ok(Acquired::busy(refusal.holder, refusal.retry_in))
             }
             other => Err(other.into_error()),
         });

@@ -3,8 +3,8 @@
 use super::Store;
 use super::dialect::{Dialect, to_hex};
 use super::driver::Access;
+use crate::Finding;
 use crate::backend::StoreError;
-use crate::info::Finding::{self, Guarantee, Weakness};
 
 const DURABLE: &str =
     "A grant counts only once it is on disk, so locks and fences survive a crash of the database.";
@@ -13,8 +13,9 @@ const POLLING: &str =
     "Waiters queue in order, and poll for their turn at least four times a second.";
 
 pub async fn check(store: &Store) -> Result<Vec<Finding>, StoreError> {
-    let mut findings = vec![Guarantee(
-        "Leases run on the database's clock, so the clients' clocks do not matter.".into(),
+    let mut findings = vec![Finding::guarantee(
+        "store-clock",
+        "Leases run on the database's clock, so the clients' clocks do not matter.",
     )];
     let (durability, others) = match store.driver.table.dialect {
         Dialect::Postgres => postgres(store).await?,
@@ -22,12 +23,13 @@ pub async fn check(store: &Store) -> Result<Vec<Finding>, StoreError> {
         Dialect::Sqlite => sqlite(store).await?,
     };
     if durability.is_empty() {
-        findings.push(Guarantee(DURABLE.into()));
+        findings.push(Finding::guarantee("durable", DURABLE));
     }
     findings.extend(durability.into_iter().map(|remedy| {
-        Weakness(format!(
-            "A crash can make the database forget a lock that is held; {remedy}."
-        ))
+        Finding::weakness(
+            "not-durable",
+            format!("A crash can make the database forget a lock that is held; {remedy}."),
+        )
     }));
     findings.extend(others);
     Ok(findings)
@@ -55,23 +57,25 @@ async fn postgres(store: &Store) -> Result<Report, StoreError> {
     ]);
     let mut findings = Vec::new();
     if synchronous {
-        findings.push(Guarantee(
-            "A grant counts only once the synchronous standbys have it.".into(),
+        findings.push(Finding::guarantee(
+            "replicated",
+            "A grant counts only once the synchronous standbys have it.",
         ));
     } else if replicated {
-        findings.push(Weakness(
+        findings.push(Finding::weakness(
+            "async-replica",
             "A failover to an asynchronous standby can forget a lock that is held; set \
-             `synchronous_standby_names`, and leave `synchronous_commit` on."
-                .into(),
+             `synchronous_standby_names`, and leave `synchronous_commit` on.",
         ));
     }
     #[cfg(feature = "postgres")]
     if let Some(options) = store.postgres() {
         findings.push(match super::listen::probe(store, options).await? {
-            Some(_) => {
-                Guarantee("Waiters and the holders of a forced lock are told at once.".into())
-            }
-            None => Weakness(super::listen::DEAF.into()),
+            Some(_) => Finding::guarantee(
+                "push",
+                "Waiters and the holders of a forced lock are told at once.",
+            ),
+            None => Finding::weakness("no-push", super::listen::DEAF),
         });
     }
     Ok((remedies, findings))
@@ -90,12 +94,12 @@ async fn mysql(store: &Store) -> Result<Report, StoreError> {
         (synced || !binary_log, "set `sync_binlog` to 1"),
         (innodb, "keep the table in InnoDB"),
     ]);
-    let mut findings = vec![Guarantee(POLLING.into())];
+    let mut findings = vec![Finding::guarantee("polling", POLLING)];
     if binary_log {
-        findings.push(Weakness(
+        findings.push(Finding::weakness(
+            "async-replica",
             "If this server has replicas, a failover can forget a lock that is held, unless \
-             replication is semi-synchronous and waits before it commits."
-                .into(),
+             replication is semi-synchronous and waits before it commits.",
         ));
     }
     Ok((remedies, findings))
@@ -106,11 +110,11 @@ async fn sqlite(store: &Store) -> Result<Report, StoreError> {
         FROM pragma_synchronous, pragma_journal_mode;";
     let [synced, wal] = ask(store, question).await?;
     let remedies = unmet([(synced, "build SQLite with its default `synchronous`")]);
-    let mut findings = vec![Guarantee(POLLING.into())];
+    let mut findings = vec![Finding::guarantee("polling", POLLING)];
     if !wal {
-        findings.push(Weakness(
-            "A long read of this file holds up renewals; run `PRAGMA journal_mode = WAL` on it."
-                .into(),
+        findings.push(Finding::weakness(
+            "no-wal",
+            "A long read of this file holds up renewals; run `PRAGMA journal_mode = WAL` on it.",
         ));
     }
     Ok((remedies, findings))

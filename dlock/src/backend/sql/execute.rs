@@ -321,7 +321,7 @@ impl Execution<'_> {
                 (Slot::Renewal(index), _) => {
                     let valid_for = self.batch.renewals[index].terms.lease;
                     let renewed = if done {
-                        Renewed::Held { valid_for }
+                        Renewed::held(valid_for, None)
                     } else {
                         Renewed::Gone
                     };
@@ -335,11 +335,10 @@ impl Execution<'_> {
                 (Slot::Acquire(index), &Outcome::Granted { fence }) => {
                     let terms = &self.batch.acquires[index].terms;
                     let exclusive = terms.mode == Mode::Exclusive;
-                    self.replies.acquires[index] = Ok(Acquired::Granted(Grant {
-                        fence: fence.unsigned_abs(),
-                        spare_fences: if exclusive { SPARE_FENCES } else { 0 },
-                        valid_for: terms.lease,
-                    }));
+                    self.replies.acquires[index] = Ok(Acquired::Granted(
+                        Grant::new(fence.unsigned_abs(), terms.lease)
+                            .with_spare_fences(if exclusive { SPARE_FENCES } else { 0 }),
+                    ));
                 }
                 (Slot::Acquire(index), Outcome::Disagreed { ours, theirs }) => {
                     self.replies.acquires[index] = Err(StoreError::config(format!(
@@ -359,5 +358,5 @@ impl Execution<'_> {
 fn busy(state: Option<&State>, retry_in: Duration) -> Acquired {
     let hold = state.and_then(|state| state.holds.values().next());
     let holder = hold.map(|hold| hold.by.process.clone());
-    Acquired::Busy { holder, retry_in }
+    Acquired::busy(holder, retry_in)
 }

@@ -96,6 +96,7 @@ fn describe(key: &str, row: Option<&Row>) -> LockInfo {
         age: Some(duration(row.now - hold.since)),
         lease_left: Some(duration(hold.until - row.now)),
         value: hold.by.value,
+        ..Holder::default()
     });
     lock.holders.extend(holders);
     lock

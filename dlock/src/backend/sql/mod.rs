@@ -39,8 +39,8 @@ use self::journal::Micros;
 use self::sweep::Sweeper;
 use self::table::Table;
 use super::{
-    Backend, Batch, Context, Page, Profile, REQUEST_TIMEOUT, Replies, StoreError, StoreUrl,
-    async_trait,
+    Backend, Batch, Context, ForceUnlock, Forced, Page, Profile, REQUEST_TIMEOUT, Replies,
+    StoreError, StoreUrl, async_trait,
 };
 use crate::info::{Finding, LockInfo};
 
@@ -115,11 +115,7 @@ impl Backend for SqlBackend {
         // All that queues up during a commit shares the next one. A second batch keeps the server busy
         // while the first is replayed, but SQLite has one writer.
         let is_file = self.store.driver.table.dialect == Dialect::Sqlite;
-        Profile {
-            batch_size: 256,
-            batches_in_flight: if is_file { 1 } else { 2 },
-            entries_expire: true,
-        }
+        Profile::new(256, if is_file { 1 } else { 2 })
     }
 
     async fn execute(&self, batch: &Batch) -> Result<Replies, StoreError> {
@@ -141,8 +137,9 @@ impl Backend for SqlBackend {
         inspect::list(&self.store, prefix, cursor).await
     }
 
-    async fn force_unlock(&self, key: &str) -> Result<bool, StoreError> {
-        inspect::force_unlock(&self.store, key).await
+    async fn force_unlock(&self, key: &str, _: &ForceUnlock) -> Result<Forced, StoreError> {
+        let removed = inspect::force_unlock(&self.store, key).await?;
+        Ok(Forced::new(removed, Duration::ZERO))
     }
 
     async fn ping(&self) -> Result<(), StoreError> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dlock::{Client, Finding, Holder, LockInfo, Mode};
+use dlock::{Client, Holder, LockInfo, Mode};
 use serde::Serialize;
 
 use crate::arguments::Query;
@@ -95,6 +95,7 @@ fn mode_name(mode: Mode) -> &'static str {
         Mode::Exclusive => "exclusive",
         Mode::Shared => "shared",
         Mode::Counted { .. } => "counted",
+        _ => "other",
     }
 }
 
@@ -133,7 +134,7 @@ impl<'a> HolderReport<'a> {
             mode: mode_name(holder.mode),
             permits: match holder.mode {
                 Mode::Counted { permits } => Some(permits),
-                Mode::Exclusive | Mode::Shared => None,
+                _ => None,
             },
             host: holder.process.as_ref().map(|process| &*process.host),
             pid: holder.process.as_ref().map(|process| process.pid),
@@ -163,9 +164,9 @@ impl CheckReport {
     async fn gather(client: &Client) -> Result<Self, dlock::Error> {
         let mut report = Self::default();
         for finding in client.check().await? {
-            match finding {
-                Finding::Guarantee(sentence) => report.guarantees.push(sentence),
-                Finding::Weakness(sentence) => report.weaknesses.push(sentence),
+            match finding.is_weakness {
+                false => report.guarantees.push(finding.text),
+                true => report.weaknesses.push(finding.text),
             }
         }
         // Timed last, so that it leaves out connecting.

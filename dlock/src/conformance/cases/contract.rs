@@ -44,11 +44,8 @@ impl Bare {
             .open(Context::new(client, Weak::<Deaf>::new()));
         eventually("the store answers", || backend.ping()).await;
         let terms = Arc::new(Terms {
-            mode,
-            lease,
-            renew: true,
             min_hold,
-            value: None,
+            ..Terms::new(mode, lease)
         });
         Self {
             backend,
@@ -82,12 +79,7 @@ impl Bare {
 
     fn release_of(&self, serial: u64, keep: Duration) -> Vec<Release> {
         let (key, owner, terms) = self.parts(serial);
-        vec![Release {
-            key,
-            owner,
-            terms,
-            keep,
-        }]
+        vec![Release::new(key, owner, terms, keep)]
     }
 
     async fn execute(&self, batch: Batch) -> Replies {
@@ -114,6 +106,7 @@ impl Bare {
         match self.insist(&batch, |replies| replies.acquires).await {
             Acquired::Granted(grant) => Some(grant),
             Acquired::Busy { .. } => None,
+            other => panic!("an acquire was answered with {other:?}"),
         }
     }
 

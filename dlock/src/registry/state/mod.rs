@@ -116,11 +116,7 @@ impl State {
     pub fn new(client: u64, first_serial: u64) -> Self {
         Self {
             // Replaced once the backend, which needs the registry first, is built.
-            profile: Profile {
-                batch_size: 1,
-                batches_in_flight: 1,
-                entries_expire: true,
-            },
+            profile: Profile::new(1, 1),
             effects: Effects::default(),
             tables: Tables::default(),
             hasher: foldhash::fast::RandomState::default(),

@@ -148,7 +148,7 @@ impl State {
             return;
         }
         match reply {
-            Ok(Renewed::Held { valid_for }) => self.extend(entry, valid_for, sent, now),
+            Ok(Renewed::Held { valid_for, .. }) => self.extend(entry, valid_for, sent, now),
             Ok(Renewed::Gone) => self.lose(entry, LossReason::Removed, now),
             Err(_) => {
                 self.rest(record.line, now);
@@ -174,7 +174,9 @@ impl State {
             Ok(Acquired::Granted(_)) => {
                 StoreError::unavailable("the store took longer to answer than the lease lasts")
             }
-            Ok(Acquired::Busy { holder, retry_in }) => {
+            Ok(Acquired::Busy {
+                holder, retry_in, ..
+            }) => {
                 let record = &mut self.tables.lines[line];
                 if let (None, Some(first)) = (&record.verdict, record.waiters.first) {
                     let waiter = &self.tables.waiters[first];
@@ -185,6 +187,12 @@ impl State {
                 let asked_at = sent;
                 record.verdict = Some(Box::new(Verdict::Busy { holder, asked_at }));
                 return self.set_entry_timer(entry, now + retry_in);
+            }
+            Ok(Acquired::InGrace { retry_in }) => {
+                return self.set_entry_timer(entry, now + retry_in);
+            }
+            Ok(Acquired::Done(_) | Acquired::Gone) => {
+                StoreError::unavailable("the store's reply does not match the request")
             }
             Err(error) => error,
         };

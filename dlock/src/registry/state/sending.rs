@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::State;
 use super::arena::Id;
 use super::records::{Entry, Line, Phase, Wire};
-use crate::backend::{Acquire, Batch, Owner, Release, Renewal};
+use crate::backend::{Acquire, Batch, KeepAs, Owner, Release, Renewal};
 use crate::clock::Moment;
 
 /// A store that answers this soon spends most of that time on the batch itself, not on the network.
@@ -187,6 +187,7 @@ impl State {
                         owner,
                         terms: entry.terms.clone(),
                         keep: cleanup.keep_until - now,
+                        keep_as: KeepAs::MinHold,
                     });
                 }
                 Phase::Retired(_) => drop(self.remove_entry(id)),

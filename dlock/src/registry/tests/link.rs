@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 use super::{millis, pass};
 use crate::backend::memory::Memory;
 use crate::backend::{
-    Acquired, Backend, Batch, Page, Profile, REQUEST_TIMEOUT, Renewed, Replies, StoreError,
-    async_trait,
+    Acquired, Backend, Batch, ForceUnlock, Forced, Page, Profile, REQUEST_TIMEOUT, Renewed,
+    Replies, StoreError, async_trait,
 };
 use crate::{Finding, LockInfo};
 
@@ -61,11 +61,7 @@ impl Link {
 impl Backend for Link {
     fn profile(&self) -> Profile {
         // Small, so that a few keys fill a batch and several batches overlap.
-        Profile {
-            batch_size: 4,
-            batches_in_flight: 2,
-            entries_expire: true,
-        }
+        Profile::new(4, 2)
     }
 
     async fn execute(&self, batch: &Batch) -> Result<Replies, StoreError> {
@@ -88,7 +84,7 @@ impl Backend for Link {
                     }
                 }
                 for reply in &mut replies.renewals {
-                    if let Ok(Renewed::Held { valid_for }) = reply {
+                    if let Ok(Renewed::Held { valid_for, .. }) = reply {
                         *valid_for = span;
                     }
                 }
@@ -130,8 +126,8 @@ impl Backend for Link {
         self.store.list(prefix, cursor).await
     }
 
-    async fn force_unlock(&self, key: &str) -> Result<bool, StoreError> {
-        self.store.force_unlock(key).await
+    async fn force_unlock(&self, key: &str, how: &ForceUnlock) -> Result<Forced, StoreError> {
+        self.store.force_unlock(key, how).await
     }
 
     async fn ping(&self) -> Result<(), StoreError> {

@@ -129,9 +129,9 @@ impl KeyState {
             Mode::Exclusive => [self.exclusive.replace(event), self.shared, self.counted],
             Mode::Shared => [self.exclusive, self.counted, None],
             Mode::Counted { .. } => [self.exclusive, self.shared, None],
+            other => unreachable!("the fault runs have no mode {other:?}"),
         };
         match mode {
-            Mode::Exclusive => {}
             Mode::Shared => self.shared = Some(event),
             Mode::Counted { permits } => {
                 self.counted = Some(event);
@@ -139,6 +139,7 @@ impl KeyState {
                     return self.permits.iter().flatten().copied().collect();
                 }
             }
+            _ => {}
         }
         let overlaps = |other: &Event| other.at > since;
         excluded.into_iter().flatten().filter(overlaps).collect()

@@ -4,8 +4,8 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use dlock::backend::{
-    self, Acquired, Batch, Grant, Page, Profile, REQUEST_TIMEOUT, Released, Renewed, Replies,
-    StoreError, async_trait,
+    self, Acquired, Batch, ForceUnlock, Forced, Grant, Page, Profile, REQUEST_TIMEOUT, Released,
+    Renewed, Replies, StoreError, async_trait,
 };
 use dlock::{Finding, LockInfo};
 use redis::aio::MultiplexedConnection;
@@ -78,12 +78,8 @@ impl Recipe {
 #[async_trait]
 impl backend::Backend for Recipe {
     fn profile(&self) -> Profile {
-        Profile {
-            batch_size: 64,
-            // As in the recipe, a renewal does not wait for the replies to other calls.
-            batches_in_flight: 64,
-            entries_expire: true,
-        }
+        // As in the recipe, a renewal does not wait for the replies to other calls.
+        Profile::new(64, 64)
     }
 
     async fn execute(&self, batch: &Batch) -> Result<Replies, StoreError> {
@@ -114,20 +110,13 @@ impl backend::Backend for Recipe {
             let valid_for = renewal.terms.lease;
             replies.renewals.push(Ok(match extended {
                 0 => Renewed::Gone,
-                _ => Renewed::Held { valid_for },
+                _ => Renewed::held(valid_for, None),
             }));
         }
         for (acquire, &fence) in batch.acquires.iter().zip(fences) {
             replies.acquires.push(Ok(match fence {
-                0 => Acquired::Busy {
-                    holder: None,
-                    retry_in: Duration::from_millis(20),
-                },
-                _ => Acquired::Granted(Grant {
-                    fence,
-                    spare_fences: 0,
-                    valid_for: acquire.terms.lease,
-                }),
+                0 => Acquired::busy(None, Duration::from_millis(20)),
+                _ => Acquired::Granted(Grant::new(fence, acquire.terms.lease)),
             }));
         }
         Ok(replies)
@@ -141,7 +130,7 @@ impl backend::Backend for Recipe {
         only_locks()
     }
 
-    async fn force_unlock(&self, _: &str) -> Result<bool, StoreError> {
+    async fn force_unlock(&self, _: &str, _: &ForceUnlock) -> Result<Forced, StoreError> {
         only_locks()
     }
 

@@ -155,6 +155,7 @@ impl Worker {
                 let semaphore = self.client.semaphore(key.to_string(), permits);
                 semaphore.lease(LEASE).wait(WAIT).acquire().await?
             }
+            other => unreachable!("the fault runs have no mode {other:?}"),
         };
         let mut witness = self.recorder.witness(&guard, &[key], mode);
         linger(&mut witness, &guard, mostly_short(rng)).await;

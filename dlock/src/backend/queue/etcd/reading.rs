@@ -144,15 +144,16 @@ impl Cluster {
             .filter(|member| !member.is_learner())
             .count();
         let mut findings = vec![
-            Finding::Guarantee(
-                "Fences are etcd revisions, which rise across restarts and changes of leader."
-                    .into(),
+            Finding::guarantee(
+                "fences-rise",
+                "Fences are etcd revisions, which rise across restarts and changes of leader.",
             ),
             quorum_finding("etcd", voters),
         ];
         if voters > 1 && self.endpoint_count() == 1 {
-            findings.push(Finding::Weakness(
-                "The URL names one host; unless that is a load balancer, list every member.".into(),
+            findings.push(Finding::weakness(
+                "one-host",
+                "The URL names one host; unless that is a load balancer, list every member.",
             ));
         }
         Ok(findings)

@@ -206,8 +206,9 @@ impl Session for ZooSession {
     async fn check(&self) -> Result<Vec<Finding>> {
         let client = self.client()?;
         let config = answer_if_present(client.get_data("/zookeeper/config")).await;
-        let mut findings = vec![Finding::Guarantee(
-            "Fences are ZooKeeper transaction ids, which rise across restarts and changes of leader.".into(),
+        let mut findings = vec![Finding::guarantee(
+            "fences-rise",
+            "Fences are ZooKeeper transaction ids, which rise across restarts and changes of leader.",
         )];
         match config {
             Ok(config) => {
@@ -227,7 +228,10 @@ impl Session for ZooSession {
 }
 
 fn unreadable_members(error: &StoreError) -> Finding {
-    Finding::Weakness(format!(
-        "The members could not be counted ({error}); make sure that there are three or five."
-    ))
+    Finding::weakness(
+        "members-unknown",
+        format!(
+            "The members could not be counted ({error}); make sure that there are three or five."
+        ),
+    )
 }

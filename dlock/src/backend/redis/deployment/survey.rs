@@ -106,7 +106,12 @@ impl Deployment {
         let mut findings = Vec::new();
         let stands_alone = !matches!(self, Self::Redlock(_));
         for report in join_all(nodes.iter().map(|node| node.check(stands_alone))).await {
-            let failed = |error| Finding::Weakness(format!("A server needs attention: {error}."));
+            let failed = |error| {
+                Finding::weakness(
+                    "server-failing",
+                    format!("A server needs attention: {error}."),
+                )
+            };
             for finding in report.unwrap_or_else(|error| vec![failed(error)]) {
                 if !findings.contains(&finding) {
                     findings.push(finding);
@@ -115,20 +120,26 @@ impl Deployment {
         }
         if let Self::Redlock(redlock) = self {
             let (count, majority) = (nodes.len(), nodes.len() / 2 + 1);
-            findings.push(Finding::Guarantee(format!(
-                "A grant or renewal counts only once {majority} of the {count} servers have it."
-            )));
+            findings.push(Finding::guarantee(
+                "majority",
+                format!(
+                    "A grant or renewal counts only once {majority} of the {count} servers have it."
+                ),
+            ));
             if majority == count {
                 let text = "No Redlock server may fail while there are so few; use at least three.";
-                findings.push(Finding::Weakness(text.into()));
+                findings.push(Finding::weakness("few-members", text));
             }
             let links = join_all(nodes.iter().map(|node| node.link())).await;
             for link in links.iter().flatten().filter(|link| redlock.is_young(link)) {
-                findings.push(Finding::Weakness(format!(
-                    "Redis at {} votes only when all servers agree; wait until it has run for \
+                findings.push(Finding::weakness(
+                    "young-server",
+                    format!(
+                        "Redis at {} votes only when all servers agree; wait until it has run for \
                      max_lease.",
-                    link.connection.address()
-                )));
+                        link.connection.address()
+                    ),
+                ));
             }
         }
         Ok(findings)

@@ -29,7 +29,7 @@ impl Node {
         let facts = Facts::parse(&info);
         let has_replicas = facts.as_ref().is_some_and(|facts| facts.replicas > 0);
         let mut findings = Vec::new();
-        let mut weakness = |text: String| findings.push(Finding::Weakness(text));
+        let mut weakness = |code, text: String| findings.push(Finding::weakness(code, text));
         let gaps = [
             (Gap::Info, facts.is_none()),
             (Gap::Wait, has_replicas && is_forbidden(&wait)),
@@ -39,13 +39,16 @@ impl Node {
             ),
         ];
         for (gap, _) in gaps.into_iter().filter(|(_, is_there)| *is_there) {
-            weakness(gap.describe().into());
+            weakness("missing-command", gap.describe().into());
         }
         if let Some(policy) = facts.as_ref().and_then(|facts| facts.eviction.as_ref()) {
-            weakness(format!(
-                "Redis at {address} may evict held locks (maxmemory-policy {policy}); set that to \
+            weakness(
+                "eviction",
+                format!(
+                    "Redis at {address} may evict held locks (maxmemory-policy {policy}); set that to \
                  noeviction."
-            ));
+                ),
+            );
         }
         let required = if is_forbidden(&wait) {
             0
@@ -53,28 +56,38 @@ impl Node {
             link.required_replicas()
         };
         if required == 0 && has_replicas && !is_forbidden(&wait) {
-            weakness(format!(
-                "Grants do not wait for the replicas of {address}, so a failover can forget a lock; \
+            weakness(
+                "async-replica",
+                format!(
+                    "Grants do not wait for the replicas of {address}, so a failover can forget a lock; \
                  remove replicas=0 from the URL."
-            ));
+                ),
+            );
         }
         let is_volatile = facts.as_ref().is_some_and(|facts| !facts.appends_to_disk);
         if stands_alone && is_volatile && !has_replicas {
-            weakness(format!(
-                "Redis at {address} has no replica and no append-only file, so a restart forgets \
+            weakness(
+                "not-durable",
+                format!(
+                    "Redis at {address} has no replica and no append-only file, so a restart forgets \
                  its locks; add either, or check fences where you write."
-            ));
+                ),
+            );
         }
         if facts.is_some_and(|facts| facts.eviction.is_none()) {
-            findings.push(Finding::Guarantee(format!(
-                "Redis at {address} evicts no locks."
-            )));
+            findings.push(Finding::guarantee(
+                "no-eviction",
+                format!("Redis at {address} evicts no locks."),
+            ));
         }
         if required > 0 {
-            findings.push(Finding::Guarantee(format!(
-                "A grant or renewal on {address} counts only once at least {required} of its \
+            findings.push(Finding::guarantee(
+                "replicated",
+                format!(
+                    "A grant or renewal on {address} counts only once at least {required} of its \
                  replicas can confirm it."
-            )));
+                ),
+            ));
         }
         Ok(findings)
     }
