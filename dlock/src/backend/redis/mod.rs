@@ -7,6 +7,7 @@
 mod config;
 mod deployment;
 mod errors;
+mod layout;
 mod names;
 mod node;
 mod script;

@@ -6,8 +6,8 @@ use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, Pipeline, RedisConnectionInfo, Value};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
-use tokio::task::AbortHandle;
 use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::config::{Address, Login};
 use super::errors;
@@ -19,21 +19,6 @@ pub(super) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 
 pub(super) type Stream = Box<dyn Socket>;
-
-/// A task that ends when this is dropped.
-pub(super) struct Background(AbortHandle);
-
-impl Background {
-    pub fn spawn(task: impl Future<Output = ()> + Send + 'static) -> Self {
-        Self(tokio::spawn(task).abort_handle())
-    }
-}
-
-impl Drop for Background {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
-}
 
 pub(super) async fn dial(address: &Address, tls: Option<&Tls>) -> Result<Stream, StoreError> {
     let unreachable = |error| errors::unreachable(address, error);
@@ -94,7 +79,7 @@ impl Login {
 #[derive(Clone)]
 pub(super) struct Connection {
     commands: MultiplexedConnection,
-    shared: Arc<(Address, Background)>,
+    shared: Arc<(Address, AbortOnDropHandle<()>)>,
 }
 
 impl Connection {
@@ -112,10 +97,10 @@ impl Connection {
             MultiplexedConnection::new_with_config(&silent_setup, stream, config)
                 .await
                 .map_err(|error| errors::unreachable(address, error))?;
-        let driver = Background::spawn(async {
+        let driver = AbortOnDropHandle::new(tokio::spawn(async {
             driver.await;
             on_close();
-        });
+        }));
         let shared = Arc::new((address.clone(), driver));
         let connection = Self { commands, shared };
         connection.log_in(login).await?;

@@ -8,10 +8,9 @@ mod survey;
 use std::sync::Arc;
 
 use self::cluster::Cluster;
-pub(super) use self::cluster::Witnesses;
 use self::redlock::Redlock;
 pub(super) use self::redlock::wall_clock_micros;
-pub(super) use self::sentinel::Sentinels;
+use self::sentinel::Sentinels;
 use super::Shared;
 use super::config::Topology;
 use super::node::{Delivery, Location, Node};
@@ -34,7 +33,7 @@ impl Deployment {
         Ok(match topology {
             Topology::Server(address) => {
                 let node = primary(Location::Fixed(address.clone()));
-                match node.link().await?.is_clustered {
+                match node.session().await?.is_clustered {
                     true => Self::Cluster(Cluster::connect(shared, vec![address.clone()]).await?),
                     false => Self::Primary(node),
                 }
@@ -46,7 +45,7 @@ impl Deployment {
             } => {
                 let sentinels =
                     Sentinels::new(shared, sentinels.clone(), name.clone(), login.clone());
-                Self::Primary(primary(Location::Sentinel(sentinels.into())))
+                Self::Primary(primary(Location::Supervised(Box::new(sentinels))))
             }
             Topology::Cluster(seeds) => {
                 Self::Cluster(Cluster::connect(shared, seeds.clone()).await?)

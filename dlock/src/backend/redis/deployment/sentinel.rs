@@ -15,10 +15,10 @@ use tokio::time::timeout_at;
 
 use super::most_telling;
 use crate::backend::redis::config::{Address, Login};
-use crate::backend::redis::node::{Confirmation, Link};
+use crate::backend::redis::node::{Acks, Session, Supervisor};
 use crate::backend::redis::transport::{Connection, command};
 use crate::backend::redis::{Shared, errors, locked};
-use crate::backend::{REQUEST_TIMEOUT, StoreError};
+use crate::backend::{REQUEST_TIMEOUT, StoreError, async_trait};
 
 /// How long the other Sentinels are waited for once enough have answered.
 const LINGER: Duration = Duration::from_millis(250);
@@ -31,7 +31,7 @@ const SILENCE_MILLIS: u64 = 2500;
 
 type Fields = HashMap<String, String>;
 
-pub(in crate::backend::redis) struct Sentinels {
+pub(super) struct Sentinels {
     shared: Arc<Shared>,
     name: String,
     login: Login,
@@ -80,8 +80,11 @@ impl Sentinels {
             last_survey: tokio::sync::Mutex::default(),
         }
     }
+}
 
-    pub async fn find_primary(&self) -> Result<Address, StoreError> {
+#[async_trait]
+impl Supervisor for Sentinels {
+    async fn find_primary(&self) -> Result<Address, StoreError> {
         let survey = self.survey(|_| 1).await;
         match survey.newest() {
             Some(view) => Ok(view.primary.clone()),
@@ -89,21 +92,13 @@ impl Sentinels {
         }
     }
 
-    /// Decides whether a write with this confirmation counts, and retires the link of an old primary.
-    pub async fn vouch_for(
-        &self,
-        link: &Link,
-        confirmation: Confirmation,
-    ) -> Result<(), StoreError> {
-        if confirmation.replicas >= locked(&self.roster).replicas.max(1) {
+    async fn vouch_for(&self, session: &Session, acks: Acks) -> Result<(), StoreError> {
+        if acks.replicas >= locked(&self.roster).replicas.max(1) {
             return Ok(());
         }
         let mut last = self.last_survey.lock().await;
-        if let Some(survey) = last
-            .as_ref()
-            .filter(|survey| survey.asked >= confirmation.since)
-        {
-            let verdict = survey.judge(link);
+        if let Some(survey) = last.as_ref().filter(|survey| survey.asked >= acks.since) {
+            let verdict = survey.judge(session);
             let lifetime = if verdict.is_ok() {
                 SURVEY_LIFETIME
             } else {
@@ -114,9 +109,11 @@ impl Sentinels {
             }
         }
         last.insert(self.survey(|majority| majority).await)
-            .judge(link)
+            .judge(session)
     }
+}
 
+impl Sentinels {
     /// `enough` says how many answers are needed, given how many make a majority.
     async fn survey(&self, enough: impl Fn(usize) -> usize) -> Survey {
         let asked = Instant::now();
@@ -224,12 +221,12 @@ impl Survey {
         self.views.iter().max_by_key(|view| view.epoch)
     }
 
-    fn judge(&self, link: &Link) -> Result<(), StoreError> {
-        let address = link.connection.address();
+    fn judge(&self, session: &Session) -> Result<(), StoreError> {
+        let address = session.connection.address();
         let naming_it = self.views.iter().filter(|view| view.primary == *address);
         let problem = if self.newest().is_some_and(|view| view.primary != *address) {
-            if self.asked >= link.opened {
-                link.retire();
+            if self.asked >= session.opened {
+                session.retire();
             }
             "has been replaced"
         } else if naming_it.clone().any(|view| view.is_being_replaced) {

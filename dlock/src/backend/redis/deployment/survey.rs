@@ -130,14 +130,18 @@ impl Deployment {
                 let text = "No Redlock server may fail while there are so few; use at least three.";
                 findings.push(Finding::weakness("few-members", text));
             }
-            let links = join_all(nodes.iter().map(|node| node.link())).await;
-            for link in links.iter().flatten().filter(|link| redlock.is_young(link)) {
+            let sessions = join_all(nodes.iter().map(|node| node.session())).await;
+            for session in sessions
+                .iter()
+                .flatten()
+                .filter(|session| redlock.is_young(session))
+            {
                 findings.push(Finding::weakness(
                     "young-server",
                     format!(
                         "Redis at {} votes only when all servers agree; wait until it has run for \
                      max_lease.",
-                        link.connection.address()
+                        session.connection.address()
                     ),
                 ));
             }

@@ -12,8 +12,8 @@ use crate::backend::redis::{Gap, errors};
 impl Node {
     /// With `stands_alone`, no other server makes up for this one's loss.
     pub async fn check(&self, stands_alone: bool) -> Result<Vec<Finding>, StoreError> {
-        let link = self.link().await?;
-        let address = link.connection.address();
+        let session = self.session().await?;
+        let address = session.connection.address();
         let mut publish = command(&["PUBLISH"]);
         let mut channel = Vec::new();
         self.shared
@@ -22,8 +22,8 @@ impl Node {
             .write_lock("dlock:check", &mut channel);
         publish.arg(channel.as_slice()).arg("");
         let probes = [command(&["INFO"]), replicas::wait_command(0), publish];
-        let [info, wait, publish] = link.connection.ask(probes).await?;
-        link.learn(&info)?;
+        let [info, wait, publish] = session.connection.ask(probes).await?;
+        session.learn(&info)?;
         let is_forbidden = |reply: &Value| matches!(reply, Value::ServerError(error) if errors::is_forbidden(&errors::text_of(error)));
 
         let facts = Facts::parse(&info);
@@ -53,7 +53,7 @@ impl Node {
         let required = if is_forbidden(&wait) {
             0
         } else {
-            link.required_replicas()
+            session.required_replicas()
         };
         if required == 0 && has_replicas && !is_forbidden(&wait) {
             weakness(

@@ -11,11 +11,12 @@ use redis::{Cmd, ErrorKind, Value};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio_util::task::AbortOnDropHandle;
 
-use super::link::Life;
+use super::session::Liveness;
 use crate::backend::redis::config::Address;
 use crate::backend::redis::script::record;
-use crate::backend::redis::transport::{self, Background, command};
+use crate::backend::redis::transport::{self, command};
 use crate::backend::redis::{Gap, Shared, locked};
 use crate::backend::{Key, REQUEST_TIMEOUT};
 
@@ -26,19 +27,19 @@ const RETRY_DELAY: Duration = Duration::from_secs(3);
 const HEARTBEAT: Duration = Duration::from_secs(4);
 
 pub(in crate::backend::redis) struct Listener {
-    state: Arc<State>,
+    subscription: Arc<Subscription>,
     requests: mpsc::UnboundedSender<Cmd>,
-    _task: Background,
+    _task: AbortOnDropHandle<()>,
 }
 
-struct State {
+struct Subscription {
     shared: Arc<Shared>,
     address: Address,
     channel: Vec<u8>,
     is_clustered: bool,
     is_listening: AtomicBool,
     needed: Notify,
-    /// Redisson's channels for the keys that are awaited from it.
+    /// Another library's release channels, for the keys that are awaited from it.
     watched: Mutex<HashMap<Vec<u8>, Key>>,
 }
 
@@ -53,10 +54,10 @@ impl Listener {
         address: &Address,
         stem: &[u8],
         is_clustered: bool,
-        life: &Arc<Life>,
+        liveness: &Arc<Liveness>,
     ) -> Self {
         let client = format!("client:{:016x}", shared.context.client());
-        let state = Arc::new(State {
+        let subscription = Arc::new(Subscription {
             shared: shared.clone(),
             address: address.clone(),
             channel: [stem, client.as_bytes()].concat(),
@@ -66,31 +67,34 @@ impl Listener {
             watched: Mutex::default(),
         });
         let (requests, inbox) = mpsc::unbounded_channel();
-        let _task = Background::spawn(state.clone().run(inbox, life.clone()));
+        let task = tokio::spawn(subscription.clone().run(inbox, liveness.clone()));
         Self {
-            state,
+            subscription,
             requests,
-            _task,
+            _task: AbortOnDropHandle::new(task),
         }
     }
 
     pub fn is_listening(&self) -> bool {
-        self.state.is_listening.load(Relaxed)
+        self.subscription.is_listening.load(Relaxed)
     }
 
     /// Connects now, if it has not yet.
     pub fn hurry(&self) {
-        self.state.needed.notify_one();
+        self.subscription.needed.notify_one();
     }
 
-    /// Starts or stops listening for Redisson's release of a key.
-    pub(super) fn watch_redisson(&self, key: &Key, watch: bool) {
-        let mut watched = locked(&self.state.watched);
+    /// Starts or stops listening for another library's release of a key.
+    pub(super) fn watch_foreign(&self, key: &Key, watch: bool) {
+        let mut watched = locked(&self.subscription.watched);
         if !self.is_listening() || (!watch && watched.is_empty()) {
             return;
         }
-        let names = &self.state.shared.config.names;
-        let channel = names.redisson("redisson_lock__channel", key).into_bytes();
+        let config = &self.subscription.shared.config;
+        let Some(channel) = config.layout.release_channel(&config.names, key) else {
+            return;
+        };
+        let channel = channel.into_bytes();
         let (changed, verbs) = match watch {
             true => (
                 watched.insert(channel.clone(), key.clone()).is_none(),
@@ -101,7 +105,7 @@ impl Listener {
                 ["UNSUBSCRIBE", "SUNSUBSCRIBE"],
             ),
         };
-        let forms = 1 + usize::from(self.state.is_clustered);
+        let forms = 1 + usize::from(self.subscription.is_clustered);
         for verb in verbs.iter().take(forms).filter(|_| changed) {
             let mut request = command(&[verb]);
             request.arg(channel.as_slice());
@@ -110,13 +114,17 @@ impl Listener {
     }
 }
 
-impl State {
-    async fn run(self: Arc<Self>, mut inbox: mpsc::UnboundedReceiver<Cmd>, life: Arc<Life>) {
+impl Subscription {
+    async fn run(
+        self: Arc<Self>,
+        mut inbox: mpsc::UnboundedReceiver<Cmd>,
+        liveness: Arc<Liveness>,
+    ) {
         let _ = timeout(START_DELAY, self.needed.notified()).await;
         loop {
             let ending = self.listen(&mut inbox).await;
             if self.is_listening.swap(false, Relaxed) {
-                return life.end();
+                return liveness.end();
             }
             match ending {
                 Ending::Refused => return self.shared.warn_once(Gap::PubSub),
@@ -159,7 +167,7 @@ impl State {
                     // A refusal that quotes the channel is not UTF-8, and cannot be parsed.
                     Ok(Some(Err(error))) if error.kind() == ErrorKind::Parse => return Ending::Refused,
                     Ok(Some(Ok(value))) => {
-                        self.hear(&value);
+                        self.on_message(&value);
                         (is_answer_due, deadline) = (false, Instant::now() + HEARTBEAT);
                     }
                     Err(_) if !is_answer_due => {
@@ -172,7 +180,7 @@ impl State {
         }
     }
 
-    fn hear(&self, value: &Value) -> Option<()> {
+    fn on_message(&self, value: &Value) -> Option<()> {
         let context = &self.shared.context;
         let names = &self.shared.config.names;
         let [Value::BulkString(kind), Value::BulkString(channel), body] = value.as_sequence()?

@@ -1,18 +1,19 @@
-//! One primary, through reconnections and, under Sentinel, through failovers.
+//! One primary, through reconnections and, with a [`Supervisor`], through failovers.
 
 mod check;
 mod facts;
-mod link;
 mod listener;
 mod replicas;
+mod session;
+mod supervisor;
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-pub(super) use self::link::Link;
-pub(super) use self::replicas::Confirmation;
-use super::config::{Address, Layout};
-use super::deployment::{Sentinels, Witnesses};
+pub(super) use self::replicas::Acks;
+pub(super) use self::session::Session;
+pub(super) use self::supervisor::Supervisor;
+use super::config::Address;
 use super::step::{Action, Outcome, Step, run_unless_refused};
 use super::transport::command;
 use super::{Shared, locked};
@@ -28,7 +29,7 @@ const SCAN_COUNT: &str = "256";
 pub(super) struct Node {
     shared: Arc<Shared>,
     location: Location,
-    /// Its id in a cluster, or empty.
+    /// Sets its channels apart from those of other nodes that share its messages. Usually empty.
     id: String,
     current: Mutex<Option<Current>>,
     /// Held while connecting. It keeps the last failure.
@@ -37,14 +38,12 @@ pub(super) struct Node {
 
 pub(super) enum Location {
     Fixed(Address),
-    Sentinel(Box<Sentinels>),
-    /// A primary of a cluster.
-    Shard(Address, Box<Witnesses>),
+    Supervised(Box<dyn Supervisor>),
 }
 
 #[derive(Clone)]
 struct Current {
-    link: Arc<Link>,
+    session: Arc<Session>,
     grace_ends: Option<Instant>,
 }
 
@@ -75,8 +74,8 @@ impl Node {
         &self.id
     }
 
-    pub async fn link(&self) -> Result<Arc<Link>, StoreError> {
-        Ok(self.connect().await?.link)
+    pub async fn session(&self) -> Result<Arc<Session>, StoreError> {
+        Ok(self.connect().await?.session)
     }
 
     /// Gives one outcome for each step.
@@ -85,77 +84,76 @@ impl Node {
         steps: &[Step],
         delivery: Delivery,
     ) -> Result<Vec<Outcome>, StoreError> {
-        Ok(self.run_and_tell_link(steps, delivery).await?.0)
+        Ok(self.run_and_tell_session(steps, delivery).await?.0)
     }
 
-    /// As [`run`](Self::run), with the link that answered.
-    pub async fn run_and_tell_link(
+    /// As [`run`](Self::run), with the session that answered.
+    pub async fn run_and_tell_session(
         &self,
         steps: &[Step],
         delivery: Delivery,
-    ) -> Result<(Vec<Outcome>, Arc<Link>), StoreError> {
-        let Current { link, grace_ends } = self.connect().await?;
+    ) -> Result<(Vec<Outcome>, Arc<Session>), StoreError> {
+        let Current {
+            session,
+            grace_ends,
+        } = self.connect().await?;
         if grace_ends.is_none_or(|end| end <= Instant::now()) {
-            return Ok((self.run_on(&link, steps, delivery).await?, link));
+            return Ok((self.run_on(&session, steps, delivery).await?, session));
         }
         let in_grace = StoreError::unavailable(format!(
             "Redis at {} has just restarted or taken over",
-            link.connection.address()
+            session.connection.address()
         ));
         let refuse = |step: &Step| step.task.action.acquires().then(|| in_grace.clone());
-        let on_link = &link;
-        let run = |steps: Vec<_>| async move { self.run_on(on_link, &steps, delivery).await };
-        Ok((run_unless_refused(steps, refuse, run).await?, link))
+        let on_session = &session;
+        let run = |steps: Vec<_>| async move { self.run_on(on_session, &steps, delivery).await };
+        Ok((run_unless_refused(steps, refuse, run).await?, session))
     }
 
     /// Makes one round trip that needs no key.
     pub async fn echo(&self) -> Result<(), StoreError> {
-        let link = self.link().await?;
-        let reply = link.connection.ask([command(&["PING"])]).await;
-        reply.map(drop).inspect_err(|_| link.retire())
+        let session = self.session().await?;
+        let reply = session.connection.ask([command(&["PING"])]).await;
+        reply.map(drop).inspect_err(|_| session.retire())
     }
 
     /// One page of the keys that start with `start`, and the cursor of the next. Zero starts and ends.
     pub async fn scan(&self, start: &str, cursor: u64) -> Result<(Vec<Key>, u64), StoreError> {
         let names = &self.shared.config.names;
-        let link = self.link().await?;
+        let session = self.session().await?;
         let mut scan = command(&["SCAN", &cursor.to_string(), "COUNT", SCAN_COUNT, "MATCH"]);
         scan.arg(names.pattern(start).as_slice());
-        if self.shared.config.layout == Layout::Redisson {
-            scan.arg("TYPE").arg("hash");
+        if let Some(key_type) = self.shared.config.layout.key_type() {
+            scan.arg("TYPE").arg(key_type);
         }
-        let [reply] = (link.connection.ask([scan]).await).inspect_err(|_| link.retire())?;
-        let (next, found): (u64, Vec<Vec<u8>>) = link.connection.expect(reply)?;
+        let [reply] = (session.connection.ask([scan]).await).inspect_err(|_| session.retire())?;
+        let (next, found): (u64, Vec<Vec<u8>>) = session.connection.expect(reply)?;
         let keys = found.iter().filter_map(|name| names.key_of(name));
         Ok((keys.map(Key::from).collect(), next))
     }
 
     async fn run_on(
         &self,
-        link: &Link,
+        session: &Session,
         steps: &[Step],
         delivery: Delivery,
     ) -> Result<Vec<Outcome>, StoreError> {
-        let (mut outcomes, confirmation) =
-            (link.run(steps, delivery).await).inspect_err(|_| link.retire())?;
-        let trusted = match (confirmation, &self.location) {
-            (Ok(confirmation), Location::Sentinel(sentinels)) => {
-                sentinels.vouch_for(link, confirmation).await
-            }
-            (Ok(confirmation), Location::Shard(_, witnesses)) => {
-                witnesses.vouch_for(link, confirmation).await
+        let (mut outcomes, acks) =
+            (session.run(steps, delivery).await).inspect_err(|_| session.retire())?;
+        let trusted = match (acks, &self.location) {
+            (Ok(acks), Location::Supervised(supervisor)) => {
+                supervisor.vouch_for(session, acks).await
             }
             (Err(error), _) if error.kind() == StoreErrorKind::Config => return Err(error),
-            (confirmation, _) => confirmation.map(drop),
+            (acks, _) => acks.map(drop),
         };
-        let is_redisson = self.shared.config.layout == Layout::Redisson;
         for (step, outcome) in steps.iter().zip(&mut outcomes) {
             let action = step.task.action;
             let waits = matches!(action, Action::Wait | Action::Retry);
             let mut awaits_foreigner = false;
             match (&*outcome, &trusted) {
                 (Outcome::Busy(refusal), _) if waits => {
-                    link.listener.hurry();
+                    session.listener.hurry();
                     awaits_foreigner = refusal.foreign;
                 }
                 (Outcome::Done | Outcome::Missing | Outcome::Granted(_), Err(error)) => {
@@ -163,8 +161,8 @@ impl Node {
                 }
                 _ => {}
             }
-            if is_redisson && (waits || action == Action::Release) {
-                link.listener.watch_redisson(&step.key, awaits_foreigner);
+            if waits || action == Action::Release {
+                session.listener.watch_foreign(&step.key, awaits_foreigner);
             }
         }
         Ok(outcomes)
@@ -174,7 +172,7 @@ impl Node {
         let alive = || {
             locked(&self.current)
                 .clone()
-                .filter(|current| current.link.is_alive())
+                .filter(|current| current.session.is_alive())
         };
         if let Some(current) = alive() {
             return Ok(current);
@@ -189,28 +187,33 @@ impl Node {
         {
             return Err(error.clone());
         }
-        let link = self.open_link().await;
-        *failure = link
+        let session = self.open_session().await;
+        *failure = session
             .as_ref()
             .err()
             .map(|error| (Instant::now(), error.clone()));
-        let link = Arc::new(link?);
+        let session = Arc::new(session?);
 
         let mut current = locked(&self.current);
         let grace_ends = current.take().and_then(|earlier| {
-            match earlier.link.facts.as_ref().zip(link.facts.as_ref()) {
+            match earlier.session.facts.as_ref().zip(session.facts.as_ref()) {
                 Some((then, now)) if then.run_id == now.run_id => earlier.grace_ends,
-                _ => Some(link.opened + GRACE),
+                _ => Some(session.opened + GRACE),
             }
         });
-        Ok(current.insert(Current { link, grace_ends }).clone())
+        Ok(current
+            .insert(Current {
+                session,
+                grace_ends,
+            })
+            .clone())
     }
 
-    async fn open_link(&self) -> Result<Link, StoreError> {
+    async fn open_session(&self) -> Result<Session, StoreError> {
         let address = match &self.location {
-            Location::Fixed(address) | Location::Shard(address, _) => address.clone(),
-            Location::Sentinel(sentinels) => sentinels.find_primary().await?,
+            Location::Fixed(address) => address.clone(),
+            Location::Supervised(supervisor) => supervisor.find_primary().await?,
         };
-        Link::open(&self.shared, &address, &self.id).await
+        Session::open(&self.shared, &address, &self.id).await
     }
 }

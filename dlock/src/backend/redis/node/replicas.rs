@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use redis::{Cmd, Value};
 
-use super::link::Link;
+use super::session::Session;
 use crate::backend::StoreError;
 use crate::backend::redis::transport::{Connection, command};
 use crate::backend::redis::{Gap, errors, locked};
@@ -21,12 +21,12 @@ pub(super) struct Replicas {
     /// How many kept up when some did not, and when that was.
     keeping_up: Option<(usize, Instant)>,
     can_wait: bool,
-    last: Confirmation,
+    last: Acks,
 }
 
 /// How many replicas have a write.
 #[derive(Clone, Copy, Debug)]
-pub(in crate::backend::redis) struct Confirmation {
+pub(in crate::backend::redis) struct Acks {
     pub replicas: usize,
     /// When that number last fell.
     pub since: Instant,
@@ -39,7 +39,7 @@ impl Replicas {
             online,
             keeping_up: None,
             can_wait: true,
-            last: Confirmation {
+            last: Acks {
                 replicas: online,
                 since: Instant::now(),
             },
@@ -61,7 +61,7 @@ impl Replicas {
         self.pinned.unwrap_or_else(|| self.to_wait_for().min(1))
     }
 
-    fn record(&mut self, confirmed: usize) -> Confirmation {
+    fn record(&mut self, confirmed: usize) -> Acks {
         if confirmed > 0 && confirmed < self.to_wait_for() {
             self.keeping_up = Some((confirmed, Instant::now()));
         }
@@ -87,18 +87,18 @@ pub(super) async fn probe(connection: &Connection) -> Result<usize, StoreError> 
     Ok(connection.expect(reply).unwrap_or(0))
 }
 
-impl Link {
+impl Session {
     /// The fewest replicas that must confirm a write now.
     pub fn required_replicas(&self) -> usize {
         locked(&self.replicas).required()
     }
 
-    /// Judges the reply to a `WAIT` for `awaited` replicas. The outer error makes the link unfit.
+    /// Judges the reply to a `WAIT` for `awaited` replicas. The outer error makes the session unfit.
     pub(super) async fn confirm(
         &self,
         mut awaited: usize,
         mut reply: Option<Value>,
-    ) -> Result<Result<Confirmation, StoreError>, StoreError> {
+    ) -> Result<Result<Acks, StoreError>, StoreError> {
         let address = self.connection.address();
         if reply.is_none() {
             // The facts that came with this very write may show a first replica.

@@ -5,8 +5,8 @@
 //! declared, and is then told where to go.
 
 mod map;
+mod peers;
 mod shard;
-mod witnesses;
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -17,8 +17,8 @@ use futures_util::future::join_all;
 use tokio::time::sleep;
 
 use self::map::{Range, SlotMap};
+use self::peers::PeerPrimaries;
 use self::shard::Shard;
-pub(in crate::backend::redis) use self::witnesses::Witnesses;
 use crate::backend::StoreError;
 use crate::backend::redis::config::{Address, Layout};
 use crate::backend::redis::names::slot_of;
@@ -232,7 +232,7 @@ impl Cluster {
     }
 
     fn shard_for(self: &Arc<Self>, range: &Range) -> Arc<Shard> {
-        let location = Location::Shard(range.primary.clone(), Witnesses::new(self, range).into());
+        let location = Location::Supervised(Box::new(PeerPrimaries::new(self, range)));
         let node = Node::new(&self.shared, location, range.id.clone());
         Shard::new(node, range.primary.clone())
     }

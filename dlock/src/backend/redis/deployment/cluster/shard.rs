@@ -57,11 +57,11 @@ impl Shard {
     ) -> Result<Vec<Outcome>, StoreError> {
         // A handshake takes several round trips, so the first has the usual time-outs.
         if !self.has_dialled.load(Relaxed) {
-            let link = self.node.link().await;
+            let session = self.node.session().await;
             self.has_dialled.store(true, Relaxed);
-            link?;
+            session?;
         }
-        // The request goes on by itself, so that a silent link is still found out and replaced.
+        // The request goes on by itself, so that a silent session is still found out and replaced.
         let node = self.node.clone();
         let request = tokio::spawn(async move { node.run(&steps, delivery).await });
         match timeout(PATIENCE, request).await {

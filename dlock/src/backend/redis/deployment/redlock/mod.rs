@@ -4,7 +4,7 @@
 //! fence, so that the servers usually store the same one in one round trip. When they differ, the
 //! highest is written to a majority before it is used.
 
-mod arrears;
+mod pending;
 mod tally;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -16,11 +16,11 @@ use futures_util::future::join_all;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use self::arrears::Arrears;
+use self::pending::PendingReleases;
 use self::tally::{Ballot, Patience, Tally};
 use crate::Mode;
 use crate::backend::redis::config::Address;
-use crate::backend::redis::node::{Delivery, Link, Location, Node};
+use crate::backend::redis::node::{Delivery, Location, Node, Session};
 use crate::backend::redis::step::{Action, Outcome, Step, run_unless_refused};
 use crate::backend::redis::{Shared, locked, shrink_if_sparse};
 use crate::backend::{Context, Key, Owner, StoreError, StoreErrorKind};
@@ -48,7 +48,7 @@ pub(in crate::backend::redis) struct Redlock {
 struct Server {
     node: Arc<Node>,
     backlog: Arc<Semaphore>,
-    arrears: Arc<Arrears>,
+    pending_releases: Arc<PendingReleases>,
     run_id: Mutex<Option<String>>,
 }
 
@@ -64,7 +64,7 @@ impl Redlock {
         let server = |address| {
             let node = Node::new(shared, Location::Fixed(address), String::new());
             Server {
-                arrears: Arrears::new(node.clone(), max_lease),
+                pending_releases: PendingReleases::new(node.clone(), max_lease),
                 node,
                 backlog: Arc::new(Semaphore::new(BACKLOG as usize)),
                 run_id: Mutex::default(),
@@ -86,12 +86,12 @@ impl Redlock {
             .collect()
     }
 
-    pub fn is_young(&self, link: &Link) -> bool {
-        let uptime = link
+    pub fn is_young(&self, session: &Session) -> bool {
+        let uptime = session
             .facts
             .as_ref()
             .map_or(Duration::ZERO, |facts| facts.uptime);
-        uptime + link.opened.elapsed() < self.max_lease
+        uptime + session.opened.elapsed() < self.max_lease
     }
 
     pub async fn run(self: &Arc<Self>, steps: Vec<Step>) -> Result<Vec<Outcome>, StoreError> {
@@ -233,9 +233,9 @@ impl Redlock {
         let answer = async {
             let _turn = (backlog.try_acquire())
                 .map_err(|_| StoreError::unavailable("a Redlock server is too far behind"))?;
-            let (outcomes, link) = node.run_and_tell_link(steps, delivery).await?;
-            self.check_independence(server, &link)?;
-            Ok((outcomes, self.is_young(&link)))
+            let (outcomes, session) = node.run_and_tell_session(steps, delivery).await?;
+            self.check_independence(server, &session)?;
+            Ok((outcomes, self.is_young(&session)))
         };
         let answer: Result<_, StoreError> = answer.await;
         Ballot {
@@ -245,14 +245,14 @@ impl Redlock {
         }
     }
 
-    fn check_independence(&self, server: usize, link: &Link) -> Result<(), StoreError> {
-        let address = link.connection.address();
-        if link.is_clustered {
+    fn check_independence(&self, server: usize, session: &Session) -> Result<(), StoreError> {
+        let address = session.connection.address();
+        if session.is_clustered {
             return Err(StoreError::config(format!(
                 "Redis at {address} is part of a cluster, and Redlock needs independent servers"
             )));
         }
-        let facts = link.facts.as_ref();
+        let facts = session.facts.as_ref();
         let Some(id) = facts.map(|facts| &facts.run_id).filter(|id| !id.is_empty()) else {
             return Ok(());
         };
@@ -341,7 +341,7 @@ impl Redlock {
     /// the holds that a majority has just renewed. If it failed, its releases are sent again later.
     async fn repair(self: &Arc<Self>, steps: &[Step], won: &[bool], ballot: &Ballot) {
         let Ok(outcomes) = &ballot.outcomes else {
-            return self.servers[ballot.server].arrears.add(steps);
+            return self.servers[ballot.server].pending_releases.add(steps);
         };
         let repair = |((step, won), outcome): ((&Step, &bool), &Outcome)| match outcome {
             Outcome::Granted(fences) if !won => Some(step.follow_up(Action::Yield, fences.first)),

@@ -12,9 +12,10 @@ use futures_util::stream::FuturesUnordered;
 
 use super::Cluster;
 use super::map::{Range, SlotMap};
-use crate::backend::StoreError;
 use crate::backend::redis::Gap;
-use crate::backend::redis::node::{Confirmation, Link, Node};
+use crate::backend::redis::config::Address;
+use crate::backend::redis::node::{Acks, Node, Session, Supervisor};
+use crate::backend::{StoreError, async_trait};
 
 /// How long the other primaries' word is relied on.
 const TRUST_LIFETIME: Duration = Duration::from_secs(1);
@@ -22,39 +23,43 @@ const TRUST_LIFETIME: Duration = Duration::from_secs(1);
 const DOUBT_LIFETIME: Duration = Duration::from_millis(100);
 
 /// The other primaries, as witnesses for one.
-pub(in crate::backend::redis) struct Witnesses {
+pub(super) struct PeerPrimaries {
     cluster: Weak<Cluster>,
     id: String,
+    address: Address,
     /// How many replicas the primary should have. It falls only on the witnesses' word.
     replicas: AtomicUsize,
     /// Held while asking.
-    last_hearing: tokio::sync::Mutex<Option<Hearing>>,
+    last_poll: tokio::sync::Mutex<Option<Poll>>,
 }
 
 #[derive(Clone, Copy)]
-struct Hearing {
+struct Poll {
     asked: Instant,
     expires: Instant,
     is_trusted: bool,
 }
 
-impl Witnesses {
+impl PeerPrimaries {
     pub(super) fn new(cluster: &Arc<Cluster>, range: &Range) -> Self {
         Self {
             cluster: Arc::downgrade(cluster),
             id: range.id.clone(),
+            address: range.primary.clone(),
             replicas: AtomicUsize::new(range.replicas),
-            last_hearing: tokio::sync::Mutex::default(),
+            last_poll: tokio::sync::Mutex::default(),
         }
     }
+}
 
-    /// Decides whether a write with this confirmation counts.
-    pub async fn vouch_for(
-        &self,
-        link: &Link,
-        confirmation: Confirmation,
-    ) -> Result<(), StoreError> {
-        if confirmation.replicas >= self.replicas.fetch_max(confirmation.replicas, Relaxed) {
+#[async_trait]
+impl Supervisor for PeerPrimaries {
+    async fn find_primary(&self) -> Result<Address, StoreError> {
+        Ok(self.address.clone())
+    }
+
+    async fn vouch_for(&self, session: &Session, acks: Acks) -> Result<(), StoreError> {
+        if acks.replicas >= self.replicas.fetch_max(acks.replicas, Relaxed) {
             return Ok(());
         }
         let cluster = self.cluster.upgrade().ok_or_else(StoreError::timed_out)?;
@@ -62,24 +67,25 @@ impl Witnesses {
         if cluster.shared.config.replicas == Some(0) || cluster.shared.has_warned(Gap::Wait) {
             return Ok(());
         }
-        let mut last = self.last_hearing.lock().await;
-        let is_fresh =
-            |last: &Hearing| last.asked >= confirmation.since && Instant::now() < last.expires;
-        let hearing = match last.filter(is_fresh) {
-            Some(hearing) => hearing,
-            None => *last.insert(self.hear(&cluster).await),
+        let mut last = self.last_poll.lock().await;
+        let is_fresh = |last: &Poll| last.asked >= acks.since && Instant::now() < last.expires;
+        let poll = match last.filter(is_fresh) {
+            Some(poll) => poll,
+            None => *last.insert(self.poll(&cluster).await),
         };
-        match hearing.is_trusted {
+        match poll.is_trusted {
             true => Ok(()),
             false => Err(StoreError::unavailable(format!(
                 "the primary at {} is missing a replica, and no majority of the cluster's primaries \
                  vouches for it",
-                link.connection.address()
+                session.connection.address()
             ))),
         }
     }
+}
 
-    async fn hear(&self, cluster: &Cluster) -> Hearing {
+impl PeerPrimaries {
+    async fn poll(&self, cluster: &Cluster) -> Poll {
         let asked = Instant::now();
         let mut others = cluster.primaries();
         // With the primary's own word, these make a majority.
@@ -104,7 +110,7 @@ impl Witnesses {
             self.replicas.store(replicas, Relaxed);
             lifetime = TRUST_LIFETIME;
         }
-        Hearing {
+        Poll {
             asked,
             expires: Instant::now() + lifetime,
             is_trusted,
@@ -113,9 +119,9 @@ impl Witnesses {
 
     /// How many replicas the witness lists for this primary, if it names it at all.
     async fn ask(&self, witness: &Node) -> Option<usize> {
-        let link = witness.link().await.ok()?;
-        let map = SlotMap::read(&link.connection).await;
-        let ranges = map.inspect_err(|_| link.retire()).ok()?.ranges;
+        let session = witness.session().await.ok()?;
+        let map = SlotMap::read(&session.connection).await;
+        let ranges = map.inspect_err(|_| session.retire()).ok()?.ranges;
         Some(ranges.iter().find(|range| range.id == self.id)?.replicas)
     }
 }

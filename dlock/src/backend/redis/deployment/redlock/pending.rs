@@ -19,57 +19,57 @@ const RETRY_DELAY: Duration = Duration::from_millis(200);
 const LIMIT: usize = 4096;
 const SENT_AT_ONCE: usize = 256;
 
-pub(super) struct Arrears {
+pub(super) struct PendingReleases {
     node: Arc<Node>,
     max_lease: Duration,
     /// Each release, and when its entry has certainly expired. A task sends them while there are any.
-    owed: Mutex<HashMap<Owner, (Step, Instant)>>,
+    releases: Mutex<HashMap<Owner, (Step, Instant)>>,
 }
 
-impl Arrears {
+impl PendingReleases {
     pub fn new(node: Arc<Node>, max_lease: Duration) -> Arc<Self> {
         Arc::new(Self {
             node,
             max_lease,
-            owed: Mutex::default(),
+            releases: Mutex::default(),
         })
     }
 
     /// Takes on the releases among these steps.
     pub fn add(self: &Arc<Self>, steps: &[Step]) {
-        let mut owed = locked(&self.owed);
-        let (was_empty, room) = (owed.is_empty(), LIMIT - owed.len());
+        let mut releases = locked(&self.releases);
+        let (was_empty, room) = (releases.is_empty(), LIMIT - releases.len());
         let expiry = Instant::now() + self.max_lease;
         let is_release = |step: &&Step| step.task.action == Action::Release;
         for step in steps.iter().filter(is_release).take(room) {
-            owed.insert(step.owner, (step.clone(), expiry));
+            releases.insert(step.owner, (step.clone(), expiry));
         }
-        if was_empty && !owed.is_empty() {
-            tokio::spawn(self.clone().pay());
+        if was_empty && !releases.is_empty() {
+            tokio::spawn(self.clone().retry());
         }
     }
 
-    async fn pay(self: Arc<Self>) {
+    async fn retry(self: Arc<Self>) {
         loop {
             let steps: Vec<Step> = {
-                let owed = locked(&self.owed);
-                let some = owed.values().take(SENT_AT_ONCE);
+                let releases = locked(&self.releases);
+                let some = releases.values().take(SENT_AT_ONCE);
                 some.map(|(step, _)| step.clone()).collect()
             };
             let outcomes = self.node.run(&steps, Delivery::Together).await;
             let mut has_progressed = false;
             {
-                let mut owed = locked(&self.owed);
+                let mut releases = locked(&self.releases);
                 for (step, outcome) in steps.iter().zip(outcomes.unwrap_or_default()) {
                     if !outcome.is_failure() {
-                        owed.remove(&step.owner);
+                        releases.remove(&step.owner);
                         has_progressed = true;
                     }
                 }
                 let now = Instant::now();
-                owed.retain(|_, (_, expiry)| now < *expiry);
-                if owed.is_empty() {
-                    owed.shrink_to_fit();
+                releases.retain(|_, (_, expiry)| now < *expiry);
+                if releases.is_empty() {
+                    releases.shrink_to_fit();
                     return;
                 }
             }

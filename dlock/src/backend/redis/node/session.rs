@@ -9,7 +9,7 @@ use redis::{Pipeline, Value};
 use super::Delivery;
 use super::facts::Facts;
 use super::listener::Listener;
-use super::replicas::{self, Confirmation, Replicas};
+use super::replicas::{self, Acks, Replicas};
 use crate::backend::redis::config::Address;
 use crate::backend::redis::script::Call;
 use crate::backend::redis::step::{Outcome, Step};
@@ -20,7 +20,7 @@ use crate::backend::{Context, StoreError};
 /// How long what `INFO` said is relied on. It is asked again only along with other work.
 const FACTS_LIFETIME: Duration = Duration::from_secs(1);
 
-pub(in crate::backend::redis) struct Link {
+pub(in crate::backend::redis) struct Session {
     pub connection: Connection,
     /// As of the handshake, or `None` without `INFO`.
     pub facts: Option<Facts>,
@@ -29,19 +29,19 @@ pub(in crate::backend::redis) struct Link {
     pub listener: Listener,
     pub(super) replicas: Mutex<Replicas>,
     pub(super) shared: Arc<Shared>,
-    life: Arc<Life>,
+    liveness: Arc<Liveness>,
     stem: Vec<u8>,
     facts_read: Mutex<Instant>,
 }
 
-/// Lets the tasks of a link end it.
-pub(super) struct Life {
+/// Lets the tasks of a session end it.
+pub(super) struct Liveness {
     is_alive: AtomicBool,
     context: Context,
 }
 
-impl Life {
-    /// Holders then confirm their holds, and waiters their places, on a new link.
+impl Liveness {
+    /// Holders then confirm their holds, and waiters their places, on a new session.
     pub fn end(&self) {
         if self.is_alive.swap(false, Relaxed) {
             self.context.reconnected();
@@ -49,20 +49,20 @@ impl Life {
     }
 }
 
-impl Link {
+impl Session {
     pub(super) async fn open(
         shared: &Arc<Shared>,
         address: &Address,
         node_id: &str,
     ) -> Result<Self, StoreError> {
         let config = &shared.config;
-        let life = Arc::new(Life {
+        let liveness = Arc::new(Liveness {
             is_alive: AtomicBool::new(false),
             context: shared.context.clone(),
         });
         let on_close = {
-            let life = life.clone();
-            move || life.end()
+            let liveness = liveness.clone();
+            move || liveness.end()
         };
         let connection =
             Connection::open(address, config.tls.as_ref(), &config.login, on_close).await?;
@@ -107,37 +107,37 @@ impl Link {
             return Err(is_a_replica(address));
         }
         let stem = config.names.stem(node_id);
-        life.is_alive.store(true, Relaxed);
+        liveness.is_alive.store(true, Relaxed);
         let opened = Instant::now();
         Ok(Self {
-            listener: Listener::start(shared, address, &stem, is_clustered, &life),
+            listener: Listener::start(shared, address, &stem, is_clustered, &liveness),
             connection,
             facts,
             is_clustered,
             opened,
             replicas: Mutex::new(Replicas::new(config.replicas, replicas)),
             shared: shared.clone(),
-            life,
+            liveness,
             stem,
             facts_read: Mutex::new(opened),
         })
     }
 
     pub fn is_alive(&self) -> bool {
-        self.life.is_alive.load(Relaxed)
+        self.liveness.is_alive.load(Relaxed)
     }
 
-    /// Leaves later calls to a new link. Those under way finish on this one.
+    /// Leaves later calls to a new session. Those under way finish on this one.
     pub fn retire(&self) {
-        self.life.end();
+        self.liveness.end();
     }
 
-    /// Performs the steps and waits for replicas, in one round trip. After an `Err` the link is unfit.
+    /// Performs the steps and waits for replicas, in one round trip. After an `Err` the session is unfit.
     pub(super) async fn run(
         &self,
         steps: &[Step],
         delivery: Delivery,
-    ) -> Result<(Vec<Outcome>, Result<Confirmation, StoreError>), StoreError> {
+    ) -> Result<(Vec<Outcome>, Result<Acks, StoreError>), StoreError> {
         let call = Call {
             shared: &self.shared,
             address: self.connection.address(),
