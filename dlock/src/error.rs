@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use crate::backend::{StoreError, StoreErrorKind};
 use crate::info::Process;
+use crate::store_error::{StoreError, StoreErrorKind};
 
 /// Why a call did not get its lock, or did not keep it.
 ///

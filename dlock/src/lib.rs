@@ -60,6 +60,7 @@ mod observe;
 mod registry;
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
 pub mod sql;
+mod store_error;
 
 pub use backend::ForceUnlock;
 pub use client::{Client, ClientBuilder, Listing, init, init_with};

@@ -5,7 +5,6 @@
 
 mod batch;
 mod context;
-mod error;
 pub(crate) mod memory;
 mod open;
 mod owner;
@@ -28,13 +27,13 @@ pub use self::batch::{
 };
 pub use self::context::Context;
 pub(crate) use self::context::{Event, Listener};
-pub use self::error::{StoreError, StoreErrorKind};
 pub(crate) use self::open::open;
 pub use self::owner::Owner;
 pub use self::replies::{Acquired, Confirmation, Epoch, Forced, Grant, Released, Renewed, Replies};
 pub(crate) use self::url::StoreUrl;
 use crate::info::{Finding, LockInfo};
 use crate::locked;
+pub use crate::store_error::{StoreError, StoreErrorKind};
 
 /// How long a backend waits for its store before it calls a request's outcome unknown.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);

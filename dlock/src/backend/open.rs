@@ -16,30 +16,30 @@ pub(crate) fn open(url: StoreUrl, context: Context) -> Result<Arc<dyn Backend>, 
         }
         #[cfg(not(feature = "redis"))]
         "redis" | "rediss" | "valkey" | "valkeys" | "redlock" | "redlocks" | "unix" => {
-            Err(feature_off(&url, "redis"))
+            Err(url.needs_feature("redis"))
         }
 
         #[cfg(feature = "postgres")]
         "postgres" | "postgresql" => super::sql::open(url, context, super::sql::Target::postgres),
         #[cfg(not(feature = "postgres"))]
-        "postgres" | "postgresql" => Err(feature_off(&url, "postgres")),
+        "postgres" | "postgresql" => Err(url.needs_feature("postgres")),
         #[cfg(feature = "mysql")]
         "mysql" | "mariadb" => super::sql::open(url, context, super::sql::Target::mysql),
         #[cfg(not(feature = "mysql"))]
-        "mysql" | "mariadb" => Err(feature_off(&url, "mysql")),
+        "mysql" | "mariadb" => Err(url.needs_feature("mysql")),
         #[cfg(feature = "sqlite")]
         "sqlite" => super::sql::open(url, context, super::sql::Target::sqlite),
         #[cfg(not(feature = "sqlite"))]
-        "sqlite" => Err(feature_off(&url, "sqlite")),
+        "sqlite" => Err(url.needs_feature("sqlite")),
 
         #[cfg(feature = "etcd")]
         "etcd" | "etcds" => super::queue::etcd::open(url, context),
         #[cfg(not(feature = "etcd"))]
-        "etcd" | "etcds" => Err(feature_off(&url, "etcd")),
+        "etcd" | "etcds" => Err(url.needs_feature("etcd")),
         #[cfg(feature = "zookeeper")]
         "zk" | "zks" | "zookeeper" => super::queue::zookeeper::open(url, context),
         #[cfg(not(feature = "zookeeper"))]
-        "zk" | "zks" | "zookeeper" => Err(feature_off(&url, "zookeeper")),
+        "zk" | "zks" | "zookeeper" => Err(url.needs_feature("zookeeper")),
 
         _ => Err(StoreError::config(format!(
             "the URL scheme {:?} is unknown; use redis, rediss, redis+unix, redis+sentinel, \
@@ -47,12 +47,4 @@ pub(crate) fn open(url: StoreUrl, context: Context) -> Result<Arc<dyn Backend>, 
             url.scheme
         ))),
     }
-}
-
-#[allow(dead_code, reason = "unused when every feature is on")]
-pub(super) fn feature_off(url: &StoreUrl, feature: &str) -> StoreError {
-    StoreError::config(format!(
-        "{}:// needs dlock's `{feature}` Cargo feature",
-        url.scheme
-    ))
 }

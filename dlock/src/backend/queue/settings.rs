@@ -1,7 +1,6 @@
 //! The parts of a URL that mean the same for both stores.
 
 use super::Result;
-use crate::backend::open::feature_off;
 use crate::backend::{StoreError, StoreUrl};
 
 const MAX_PREFIX_BYTES: usize = 1024;
@@ -46,7 +45,7 @@ impl Settings {
             )));
         }
         let tls = match url.scheme == secure_scheme {
-            true if cfg!(not(feature = "tls")) => return Err(feature_off(url, "tls")),
+            true if cfg!(not(feature = "tls")) => return Err(url.needs_feature("tls")),
             true => Some(Tls {
                 ca: read(ca)?,
                 identity: both(read(cert)?, read(key)?, "`tls_cert` and `tls_key`")?,

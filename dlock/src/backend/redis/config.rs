@@ -1,12 +1,11 @@
 //! What the URL says.
 
-use std::fmt;
-use std::path::PathBuf;
 use std::time::Duration;
 
+pub(super) use super::address::Address;
 use super::names::Names;
 use super::tls::Tls;
-use crate::backend::url::Host;
+use crate::backend::url::invalid;
 use crate::backend::{StoreError, StoreUrl};
 use crate::limits;
 
@@ -53,12 +52,6 @@ pub(super) enum Topology {
         servers: Vec<Address>,
         max_lease: Duration,
     },
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Address {
-    Tcp { host: String, port: u16 },
-    Unix(PathBuf),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -210,38 +203,4 @@ fn parse_topology(url: &mut StoreUrl, kind: Kind) -> Result<(Topology, String), 
         }
     };
     Ok((topology, path))
-}
-
-pub(super) fn invalid(problem: impl fmt::Display) -> StoreError {
-    StoreError::config(format!("the URL {problem}"))
-}
-
-impl Address {
-    pub fn tcp(host: &str, port: u16) -> Self {
-        let host = host.to_owned();
-        Self::Tcp { host, port }
-    }
-
-    /// An address that this server gave for a peer. It leaves out the host if that is its own.
-    pub fn peer(&self, host: &str, port: u16) -> Self {
-        match (self, host) {
-            (Self::Tcp { host, .. }, "" | "?") => Self::tcp(host, port),
-            (Self::Unix(_), "" | "?") => self.clone(),
-            _ => Self::tcp(host, port),
-        }
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // It may have been read from a server.
-        let text = match self {
-            Self::Tcp { host, port } => {
-                let name = host.clone();
-                Host { name, port: None }.address(*port)
-            }
-            Self::Unix(path) => path.display().to_string(),
-        };
-        write!(f, "{}", text.escape_debug())
-    }
 }

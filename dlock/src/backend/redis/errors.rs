@@ -4,7 +4,7 @@ use std::error::Error;
 
 use redis::ServerError;
 
-use super::config::Address;
+use super::address::Address;
 use crate::backend::{StoreError, StoreErrorKind};
 
 /// The error as the server wrote it.

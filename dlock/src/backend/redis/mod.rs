@@ -4,6 +4,7 @@
 //! batch becomes [`Step`]s, the [`Deployment`] decides which servers perform them, and each server runs
 //! one script for all of its steps.
 
+mod address;
 mod config;
 mod deployment;
 mod errors;

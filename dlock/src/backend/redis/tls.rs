@@ -1,7 +1,6 @@
 //! TLS, with a provider of its own so that the process needs no default one.
 
-use super::config::invalid;
-use super::transport::Stream;
+use crate::backend::url::invalid;
 use crate::backend::{StoreError, StoreUrl};
 
 pub(super) use self::imp::Tls;
@@ -45,9 +44,9 @@ mod imp {
     use tokio::net::TcpStream;
     use tokio_rustls::TlsConnector;
 
-    use super::{Files, StoreError, Stream};
+    use super::{Files, StoreError};
     use crate::backend::StoreErrorKind;
-    use crate::backend::redis::config::Address;
+    use crate::backend::redis::address::Address;
     use crate::backend::redis::errors;
 
     pub(in crate::backend::redis) struct Tls(TlsConnector);
@@ -88,11 +87,11 @@ mod imp {
             address: &Address,
             host: &str,
             socket: TcpStream,
-        ) -> Result<Stream, StoreError> {
+        ) -> Result<tokio_rustls::client::TlsStream<TcpStream>, StoreError> {
             let name = ServerName::try_from(host.to_owned())
                 .map_err(|_| StoreError::config(format!("{address} is no name for TLS")))?;
             match self.0.connect(name, socket).await {
-                Ok(stream) => Ok(Box::new(stream)),
+                Ok(stream) => Ok(stream),
                 Err(error) if error.get_ref().is_some_and(|e| e.is::<rustls::Error>()) => {
                     let message = format!("TLS with Redis at {address} failed: {error}");
                     Err(StoreError::with_source(
@@ -128,8 +127,8 @@ mod imp {
 mod imp {
     use tokio::net::TcpStream;
 
-    use super::{Files, StoreError, Stream};
-    use crate::backend::redis::config::Address;
+    use super::{Files, StoreError};
+    use crate::backend::redis::address::Address;
 
     pub(in crate::backend::redis) enum Tls {}
 
@@ -143,7 +142,7 @@ mod imp {
             _: &Address,
             _: &str,
             _: TcpStream,
-        ) -> Result<Stream, StoreError> {
+        ) -> Result<TcpStream, StoreError> {
             match *self {}
         }
     }

@@ -29,7 +29,7 @@ pub(super) async fn dial(address: &Address, tls: Option<&Tls>) -> Result<Stream,
                 let socket = socket.map_err(unreachable)?;
                 socket.set_nodelay(true).map_err(unreachable)?;
                 match tls {
-                    Some(tls) => tls.secure(address, host, socket).await,
+                    Some(tls) => Ok(Box::new(tls.secure(address, host, socket).await?) as Stream),
                     None => Ok(Box::new(socket) as Stream),
                 }
             }

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 
-use super::StoreError;
+use super::{DEFAULT_GRACE, StoreError};
 
 /// `scheme://user:password@host:port,host:port/path?name=value`, percent-decoded.
 ///
@@ -38,6 +38,9 @@ pub(crate) struct Host {
     pub name: String,
     pub port: Option<u16>,
 }
+
+const MIN_GRACE: Duration = Duration::from_millis(100);
+const MAX_GRACE: Duration = Duration::from_secs(3600);
 
 const ESCAPE_HINT: &str = "in a password, write / ? # % as %2F %3F %23 %25";
 
@@ -94,6 +97,23 @@ impl StoreUrl {
         let parsed =
             self.take_parsed::<humantime::Duration>(name, "a duration such as 500ms or 1m 30s")?;
         Ok(parsed.map(Into::into))
+    }
+
+    /// Takes `grace`. Zero turns the grace period off.
+    pub fn take_grace(&mut self) -> Result<Duration, StoreError> {
+        let grace = self.take_duration("grace")?.unwrap_or(DEFAULT_GRACE);
+        match grace.is_zero() || (MIN_GRACE..=MAX_GRACE).contains(&grace) {
+            true => Ok(grace),
+            false => Err(invalid("parameter `grace` must be 0s, or from 100ms to 1h")),
+        }
+    }
+
+    /// The error for a URL that this build of dlock cannot serve.
+    pub fn needs_feature(&self, feature: &str) -> StoreError {
+        let scheme = &self.scheme;
+        StoreError::config(format!(
+            "{scheme}:// needs dlock's `{feature}` Cargo feature"
+        ))
     }
 
     /// Refuses any parameter that was not taken.
@@ -197,6 +217,6 @@ fn decode(text: &str) -> Result<String, StoreError> {
     }
 }
 
-fn invalid(problem: impl Display) -> StoreError {
+pub(crate) fn invalid(problem: impl Display) -> StoreError {
     StoreError::config(format!("the URL {problem}"))
 }
