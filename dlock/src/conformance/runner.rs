@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use futures_util::future::join_all;
 use tokio::time::timeout;
 
 use super::cases::{self, Case, Need, refusal};
@@ -38,6 +39,7 @@ pub(super) fn run(suite: Suite) -> Report {
 
     let suite = Arc::new(suite);
     let clients: [Client; 3] = std::array::from_fn(|_| suite.store.client());
+    block_on(wait_out_grace(&clients[0]));
     let report = Mutex::new(Report::default());
     let record = |name: &'static str, run: &(dyn Fn() -> Outcome + Sync)| {
         let start = Instant::now();
@@ -78,6 +80,17 @@ pub(super) fn run(suite: Suite) -> Report {
         record(LAST_CASE, &|| nothing_is_left(&suite));
     }
     report.into_inner().unwrap()
+}
+
+/// A new store grants nothing at first, which would fail the cases with short waits. The keys are enough to
+/// reach every shard of a small cluster. What goes wrong here is left for the cases to report.
+async fn wait_out_grace(client: &Client) {
+    let attempt = async |index| {
+        if let Ok(Some(guard)) = client.mutex(format!("warm-up:{index}")).try_lock().await {
+            let _ = guard.unlock().await;
+        }
+    };
+    let _ = timeout(PATIENCE, join_all((0..16).map(attempt))).await;
 }
 
 fn run_case(case: &Case, suite: &Arc<Suite>, clients: &[Client; 3]) -> Outcome {

@@ -13,6 +13,7 @@ use tokio::time::{sleep, timeout};
 
 use super::worker::{Job, Worker};
 use super::{Link, Suite};
+use crate::backend::ForceUnlock;
 use crate::{Client, Error, Guard, LossReason};
 
 pub(super) const PATIENCE: Duration = Duration::from_secs(20);
@@ -112,6 +113,13 @@ impl Scene {
         let guard = self.c.mutex(key).try_lock().await.unwrap();
         let guard = guard.unwrap_or_else(|| panic!("{key:?} should be free, but was busy"));
         guard.unlock().await.unwrap();
+    }
+
+    /// Takes `key` from its holders with no grace period, so that they are unlikely to know yet.
+    pub async fn snatch(&self, key: &str) {
+        let how = ForceUnlock::default().immediate();
+        let was_held = self.c.force_unlock_with(key, how).await.unwrap();
+        assert!(was_held, "{key:?} should have been held");
     }
 
     /// Waits until `key` has no holder and no waiter.

@@ -103,11 +103,15 @@ impl Bare {
             acquires: self.acquire_of(serial),
             ..Batch::default()
         };
-        match self.insist(&batch, |replies| replies.acquires).await {
-            Acquired::Granted(grant) => Some(grant),
-            Acquired::Busy { .. } => None,
-            other => panic!("an acquire was answered with {other:?}"),
-        }
+        let attempt = || async {
+            match self.insist(&batch, |replies| replies.acquires).await {
+                Acquired::Granted(grant) => Ok(Some(grant)),
+                Acquired::Busy { .. } => Ok(None),
+                grace @ Acquired::InGrace { .. } => Err(grace),
+                other => panic!("an acquire was answered with {other:?}"),
+            }
+        };
+        eventually("the grace period is over", attempt).await
     }
 
     async fn renew(&self, serial: u64) -> Renewed {

@@ -117,7 +117,7 @@ async fn joined_futures_are_strangers(s: Scene) {
 
 async fn a_stale_holder_cannot_release_its_successor(s: Scene) {
     let stale = granted(s.a.mutex(&s.key).lock()).await;
-    assert!(s.b.force_unlock(&s.key).await.unwrap());
+    s.snatch(&s.key).await;
     let successor = granted(s.b.mutex(&s.key).lock()).await;
     let result = stale.unlock().await;
     assert!(
@@ -158,10 +158,10 @@ async fn fences_rise_across_clients_and_forced_unlocks(s: Scene) {
             "fence {fence} does not fit a signed column"
         );
         last = Some(fence);
-        if round % 2 == 0 {
-            guard.unlock().await.unwrap();
-        } else {
-            assert!(s.c.force_unlock(&s.key).await.unwrap());
+        match round {
+            1 | 5 => s.snatch(&s.key).await,
+            3 => assert!(s.c.force_unlock(&s.key).await.unwrap()),
+            _ => guard.unlock().await.unwrap(),
         }
     }
 }

@@ -103,7 +103,7 @@ async fn a_bodys_own_error_outranks_a_loss(s: Scene) {
 
 async fn a_lost_hold_is_never_retaken(s: Scene) {
     let guard = granted(s.a.mutex(&s.key).lease(s.lease).lock()).await;
-    assert!(s.b.force_unlock(&s.key).await.unwrap());
+    s.snatch(&s.key).await;
     soon(guard.lost()).await;
     sleep(s.lease / 2).await;
     assert!(!guard.is_held());

@@ -85,7 +85,7 @@ async fn a_minimum_hold_outlasts_a_killed_holder(s: Scene) {
     worker.kill();
     sleep(s.lease * 3 / 2).await;
     s.assert_taken(&s.key).await;
-    assert!(s.a.force_unlock(&s.key).await.unwrap());
+    s.snatch(&s.key).await;
 }
 
 async fn a_frozen_holder_knows_when_it_wakes(s: Scene) {
