@@ -4,6 +4,9 @@ use futures_util::future::BoxFuture;
 use sqlx::{Arguments, AssertSqlSafe, ConnectOptions, Encode, Executor, Pool, SqlStr, Type};
 use sqlx::{SqlSafeStr, query_scalar_with, query_with, raw_sql};
 
+use super::Error;
+use crate::backend::sql::dialect::Dialect;
+
 /// A sqlx driver that the helpers work with: `Postgres`, `MySql`, `Sqlite` or `Any`.
 pub trait Database: Driver {}
 
@@ -31,6 +34,16 @@ pub trait Driver: sqlx::Database {
     fn numbers(connection: &mut Self::Connection, query: Statement<Self>) -> Reply<'_, Vec<i64>>;
 
     fn keys(connection: &mut Self::Connection, query: Statement<Self>) -> Reply<'_, Vec<Vec<u8>>>;
+}
+
+pub(super) fn dialect_of<DB: Database>(pool: &Pool<DB>) -> Result<Dialect, Error> {
+    Dialect::for_scheme(&DB::scheme(pool))
+        .ok_or_else(|| Error::unsupported(None, "the pool is not for PostgreSQL, MySQL or SQLite"))
+}
+
+pub(super) fn quote(dialect: Dialect, name: &str) -> Result<String, Error> {
+    let quoted = dialect.quote(name);
+    quoted.map_err(|reason| Error::config(format!("cannot use the name {name:?}: {reason}")))
 }
 
 /// SQL and its bound values.

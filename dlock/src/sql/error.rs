@@ -1,6 +1,8 @@
 //! What the transaction helpers fail with.
 
 /// Why a transaction helper failed.
+///
+/// Its text includes what the database said, so it has no [`source`](std::error::Error::source) to repeat that.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -52,12 +54,18 @@ pub enum Error {
         /// The SQL that creates it.
         statement: String,
         /// The database's refusal.
-        source: sqlx::Error,
+        r#source: sqlx::Error,
     },
 
     /// The database or its driver failed.
-    #[error(transparent)]
-    Database(#[from] sqlx::Error),
+    #[error("{0}")]
+    Database(sqlx::Error),
+}
+
+impl From<sqlx::Error> for Error {
+    fn from(error: sqlx::Error) -> Self {
+        Self::Database(error)
+    }
 }
 
 impl Error {

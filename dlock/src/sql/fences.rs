@@ -5,7 +5,6 @@ use std::sync::Arc;
 use sqlx::{Pool, Transaction};
 
 use super::database::Statement;
-use super::dialect::Dialect;
 use super::table::Table;
 use super::{Database, Error};
 use crate::Guard;
@@ -105,23 +104,22 @@ impl<DB: Database> Fences<DB> {
         key: &str,
         fence: i64,
     ) -> sqlx::Result<i64> {
-        let name = &self.table.name;
-        let Dialect {
-            parameters: [first, second],
-            now,
-            on_duplicate,
-            offered_fence,
-            greatest,
-            for_update,
-            ..
-        } = self.table.dialect;
-        let upsert = Statement::<DB>::new(format!(
-            "INSERT INTO {name} (lock_key, fence, used_at) VALUES ({first}, {second}, {now}) \
-             {on_duplicate} fence = {greatest}({name}.fence, {offered_fence}), used_at = {now}"
+        let (name, dialect) = (&self.table.name, self.table.dialect);
+        let ([first, second], now) = (dialect.parameters(), dialect.now_in_seconds());
+        let (old, offered) = dialect.old_and_new("fence");
+        let greatest = format!("{}({old}, {offered})", dialect.greatest());
+        let upsert = Statement::<DB>::new(dialect.upsert(
+            name,
+            &["lock_key", "fence", "used_at"],
+            &format!("VALUES ({first}, {second}, {now})"),
+            &[("fence", greatest), ("used_at", now.into())],
+            "true",
         ));
         let upsert = upsert.bind_key(key).bind_number(fence);
         upsert.execute(connection).await?;
-        let latest = self.table.select("fence", key, for_update);
+        let latest = self
+            .table
+            .select("fence", key, dialect.locking("FOR UPDATE"));
         (latest.number(connection).await?).ok_or(sqlx::Error::RowNotFound)
     }
 }

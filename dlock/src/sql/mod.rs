@@ -10,11 +10,12 @@
 //! [`Client`](crate::Client).
 
 mod database;
-mod dialect;
 mod error;
 mod fences;
 mod optimistic;
 mod pessimistic;
+#[cfg(feature = "axum")]
+mod response;
 mod table;
 
 pub use database::Database;

@@ -5,9 +5,9 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use sqlx::{Encode, Pool, Transaction, Type};
 
-use super::database::Statement;
-use super::dialect::Dialect;
+use super::database::{Statement, dialect_of, quote};
 use super::{Database, Error};
+use crate::backend::sql::dialect::Dialect;
 
 /// Updates rows that have a version column: reads with no lock, and reads again if they changed.
 ///
@@ -146,10 +146,20 @@ impl Optimistic {
     }
 }
 
+/// Outside strict mode, a version at its column's limit would stay there, and no conflict would show.
+/// MariaDB reads the first comment and MySQL the second. Neither changes the session.
+const STRICT_UPDATE: &str = "/*M! SET STATEMENT sql_mode = 'STRICT_ALL_TABLES' FOR */ \
+    UPDATE /*+ SET_VAR(sql_mode = 'STRICT_ALL_TABLES') */";
+
+async fn autocommits<DB: Database>(connection: &mut DB::Connection) -> sqlx::Result<bool> {
+    let setting = Statement::<DB>::new("SELECT CAST(@@autocommit AS SIGNED)".into());
+    Ok(setting.number(connection).await? == Some(1))
+}
+
 /// The rows of one update.
 struct Rows<'p, DB: Database, Id> {
     pool: &'p Pool<DB>,
-    dialect: &'static Dialect,
+    dialect: Dialect,
     ids: Vec<Id>,
     table: String,
     select_version: String,
@@ -171,18 +181,22 @@ where
         ids.sort_unstable();
         ids.dedup();
 
-        let dialect = Dialect::of(pool)?;
-        let table = dialect.quote(&options.table)?;
-        let id = dialect.quote(&options.id_column)?;
-        let version = dialect.quote(&options.version_column)?;
-        let ([first, second], bigint) = (dialect.parameters, dialect.bigint);
+        let dialect = dialect_of(pool)?;
+        let table = quote(dialect, &options.table)?;
+        let id = quote(dialect, &options.id_column)?;
+        let version = quote(dialect, &options.version_column)?;
+        let ([first, second], bigint) = (dialect.parameters(), dialect.bigint());
+        let (is_fresh, update) = match dialect {
+            Dialect::MySql => ("AND @@autocommit = 1", STRICT_UPDATE),
+            Dialect::Postgres | Dialect::Sqlite => ("", "UPDATE"),
+        };
         // Columns are qualified, or SQLite would take a misspelled one for a string.
         let select_version = format!(
             "SELECT CAST({table}.{version} AS {bigint}) FROM {table} \
-             WHERE {table}.{id} = {first} LIMIT 2"
+             WHERE {table}.{id} = {first} {is_fresh} LIMIT 2"
         );
         let raise_version = format!(
-            "UPDATE {table} SET {version} = {table}.{version} + 1 \
+            "{update} {table} SET {version} = {table}.{version} + 1 \
              WHERE {table}.{id} = {first} AND {table}.{version} = {second}"
         );
         Ok(Self {
@@ -203,6 +217,15 @@ where
             let table = &self.table;
             match DB::numbers(&mut connection, select).await?[..] {
                 [version] => versions.push(version),
+                [] if self.dialect == Dialect::MySql
+                    && !autocommits::<DB>(&mut connection).await? =>
+                {
+                    return Err(Error::unsupported(
+                        None,
+                        "an optimistic update needs autocommit = 1: without it, a pooled connection \
+                         reads from an old snapshot, and a stale value can pass for a current one",
+                    ));
+                }
                 [] => {
                     return Err(Error::MissingRow {
                         table: table.clone(),

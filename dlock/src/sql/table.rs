@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use sqlx::Pool;
 
-use super::database::Statement;
-use super::dialect::Dialect;
+use super::database::{Statement, dialect_of, quote};
 use super::{Database, Error};
+use crate::backend::sql::dialect::Dialect;
 
 /// How long an unused row is kept. No guard outlives its hold by more than one lease.
 const RETENTION: Duration = crate::MAX_LEASE.saturating_mul(2);
@@ -17,7 +17,7 @@ const PURGE_BATCH: u64 = 200;
 #[derive(Debug)]
 pub(super) struct Table<DB: Database> {
     pool: Pool<DB>,
-    pub dialect: &'static Dialect,
+    pub dialect: Dialect,
     /// Quoted.
     pub name: String,
     next_purge: Mutex<Instant>,
@@ -27,24 +27,29 @@ impl<DB: Database> Table<DB> {
     /// Creates the table if it is missing. That cannot wait for its first use, because DDL commits
     /// a MySQL transaction.
     pub async fn open(pool: &Pool<DB>, name: &str, counter: &str) -> Result<Arc<Self>, Error> {
-        let dialect = Dialect::of(pool)?;
-        let name = dialect.quote(name)?;
+        let (dialect, given_name) = (dialect_of(pool)?, name);
+        let name = quote(dialect, given_name)?;
         let probe = format!("SELECT lock_key, {counter}, used_at FROM {name} WHERE 1 = 0");
-        let statement = format!(
-            "CREATE TABLE {name} (lock_key {} NOT NULL PRIMARY KEY, {counter} BIGINT NOT NULL, \
-             used_at BIGINT NOT NULL{}",
-            dialect.key_type,
-            dialect.table_end.replace("{table}", &name),
-        );
+        let statement = definition(dialect, &name, counter);
+        let create = dialect.create_with_care(&name, &statement);
 
         let mut connection = pool.acquire().await?;
         // The first probe spares roles that may not create tables. The second finds the table of
         // someone who started at the same moment.
         if DB::script(&mut connection, probe.clone()).await.is_err()
-            && let Err(source) = DB::script(&mut connection, statement.clone()).await
+            && let Err(source) = DB::script(&mut connection, create).await
             && DB::script(&mut connection, probe).await.is_err()
         {
             return Err(Error::CreateTable { statement, source });
+        }
+        if dialect == Dialect::MySql {
+            let engine = Dialect::mysql_table_fact("1", given_name) + " AND ENGINE <> 'InnoDB'";
+            let other_engine = Statement::<DB>::new(engine).number(&mut connection).await?;
+            if other_engine.is_some() {
+                return Err(Error::config(format!(
+                    "{name} cannot lock rows; run ALTER TABLE {name} ENGINE = InnoDB"
+                )));
+            }
         }
         Ok(Arc::new(Self {
             pool: pool.clone(),
@@ -56,7 +61,7 @@ impl<DB: Database> Table<DB> {
 
     /// Selects `column` from the row of `key`, with `clause` at the end.
     pub fn select(&self, column: &str, key: impl AsRef<[u8]>, clause: &str) -> Statement<DB> {
-        let (name, [first, _]) = (&self.name, self.dialect.parameters);
+        let (name, [first, _]) = (&self.name, self.dialect.parameters());
         let sql = format!("SELECT {column} FROM {name} WHERE lock_key = {first} {clause}");
         Statement::new(sql).bind_key(key)
     }
@@ -88,19 +93,26 @@ impl<DB: Database> Table<DB> {
     /// locks nothing that is in use.
     async fn purge_batch(&self) -> sqlx::Result<u64> {
         let Self { name, dialect, .. } = self;
-        let old = format!("used_at < {} - {}", dialect.now, RETENTION.as_secs());
+        let old = format!(
+            "used_at < {} - {}",
+            dialect.now_in_seconds(),
+            RETENTION.as_secs()
+        );
         let find = format!("SELECT lock_key FROM {name} WHERE {old} LIMIT {PURGE_BATCH}");
-        let keys = DB::keys(&mut *self.pool.acquire().await?, Statement::new(find)).await?;
+        // Under `autocommit = 0`, a bare read would leave its snapshot to the connection's next user.
+        let mut reading = self.pool.begin().await?;
+        let keys = DB::keys(&mut reading, Statement::new(find)).await?;
+        reading.commit().await?;
         if keys.is_empty() {
             return Ok(0);
         }
 
-        let still_old = format!("AND {old} {}", dialect.skip_locked);
+        let still_old = format!("AND {old} {}", dialect.locking("FOR UPDATE SKIP LOCKED"));
         let delete = format!(
             "DELETE FROM {name} WHERE lock_key = {}",
-            dialect.parameters[0]
+            dialect.parameters()[0]
         );
-        let mut tx = self.pool.begin_with(dialect.begin_write).await?;
+        let mut tx = self.pool.begin_with(dialect.begin_write()).await?;
         let mut deleted = 0;
         for key in keys {
             let claim = self.select("used_at", &key, &still_old);
@@ -112,4 +124,21 @@ impl<DB: Database> Table<DB> {
         tx.commit().await?;
         Ok(deleted)
     }
+}
+
+/// The statements that create the table, with an index on `used_at`.
+fn definition(dialect: Dialect, name: &str, counter: &str) -> String {
+    let (key_type, end) = match dialect {
+        Dialect::Postgres => ("BYTEA", format!("); CREATE INDEX ON {name} (used_at)")),
+        Dialect::MySql => (
+            "VARBINARY(1024)",
+            ", INDEX (used_at)) ENGINE = InnoDB ROW_FORMAT = DYNAMIC".into(),
+        ),
+        // The one index that needs no name and no second statement.
+        Dialect::Sqlite => ("BLOB", ", UNIQUE (used_at, lock_key)) WITHOUT ROWID".into()),
+    };
+    format!(
+        "CREATE TABLE {name} (lock_key {key_type} NOT NULL PRIMARY KEY, {counter} BIGINT NOT NULL, \
+         used_at BIGINT NOT NULL{end}"
+    )
 }

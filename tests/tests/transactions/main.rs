@@ -5,6 +5,7 @@ mod fences;
 mod money;
 mod optimistic;
 mod pessimistic;
+mod settings;
 mod specific;
 mod tables;
 

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::dialect::Dialect;
 use super::journal::{Journal, Micros, Op, SPARE_FENCES, Stamp, VERSION, after_time};
-use super::table::{MAX_FENCE, Table};
+use super::table::{COLUMNS, MAX_FENCE, Table};
 
 /// For no more rows than this, another statement costs MySQL more than it saves.
 const FEW_ROWS: usize = 8;
@@ -12,7 +12,7 @@ const FEW_ROWS: usize = 8;
 /// The most fences that one record uses.
 const FENCE_STEP: u32 = SPARE_FENCES + 1;
 
-const COLUMNS: [&str; 5] = ["column1", "column2", "column3", "column4", "column5"];
+const OFFERED: [&str; 5] = ["column1", "column2", "column3", "column4", "column5"];
 
 /// One record for one row.
 pub struct Append<'a> {
@@ -120,7 +120,7 @@ impl Table {
         ];
         // What another program or format wrote is left as it is.
         let ours = format!("{journal} LIKE '{VERSION}%' AND {old_fence} < {MAX_FENCE}");
-        dialect.upsert(&self.name, rows, &changes, &ours)
+        dialect.upsert(&self.name, &COLUMNS, rows, &changes, &ours)
     }
 
     fn in_full(&self, appends: &Appends<'_>, now: &str) -> String {
@@ -131,8 +131,8 @@ impl Table {
     /// The offered rows, with each expression written once.
     pub fn selected(&self, appends: &Appends<'_>) -> String {
         let rows = self.list(appends, |cells| cells.join(", "));
-        let offer = self.offer(COLUMNS, self.dialect.now(), &appends.floor.to_string());
-        let columns = COLUMNS.join(", ");
+        let offer = self.offer(OFFERED, self.dialect.now(), &appends.floor.to_string());
+        let columns = OFFERED.join(", ");
         format!("WITH offered ({columns}) AS ({rows}) SELECT {offer} FROM offered WHERE true")
     }
 

@@ -13,10 +13,9 @@
 
 mod append;
 mod check;
-mod dialect;
+pub(crate) mod dialect;
 mod driver;
 mod execute;
-pub(crate) mod identifier;
 mod inspect;
 mod journal;
 #[cfg(feature = "postgres")]

@@ -3,7 +3,7 @@
 //! A database takes longer to read and plan a batch than to run it, so the statement is prepared too.
 
 use super::append::{Append, Appends};
-use super::dialect::Dialect;
+use super::dialect::{COMMIT_DURABLY, Dialect};
 use super::driver::{Ability, Access, Request, Value};
 use super::table::{FLOOR, Table};
 
@@ -84,7 +84,7 @@ fn for_arrays(table: &Table) -> String {
     let cells = ["name", "expected", "until", "reach", "record"];
     let rows = format!(
         "SELECT {} FROM (SELECT unnest($1), unnest($2), unnest($3), unnest($4), unnest($6), {}) \
-         AS offered ({}, now)",
+         AS offered ({}, now) WHERE {COMMIT_DURABLY}",
         table.offer(cells, "now", "$5"),
         table.dialect.now(),
         cells.join(", "),

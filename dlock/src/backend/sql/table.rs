@@ -5,13 +5,14 @@
 
 use super::dialect::{Dialect, from_hex};
 use super::driver::Cells;
-use super::identifier::quote;
 use super::journal::{Compaction, Journal, Micros, Stamp, VERSION};
 use crate::backend::StoreError;
 
 /// The name of the row that no key can have. Its `fence` is the floor: no less than the fence of any
 /// row that was swept. Its `expires_at` is when the next sweep is due.
 pub const FLOOR: &[u8] = b"";
+
+pub const COLUMNS: [&str; 5] = ["name", "stamp", "expires_at", "fence", "journal"];
 
 /// With the longest key, this fills the `name` column.
 const MAX_PREFIX_BYTES: usize = 256;
@@ -71,6 +72,8 @@ pub struct Table {
     pub dialect: Dialect,
     /// Quoted.
     pub name: String,
+    /// As the URL has it.
+    pub given_name: String,
     prefix: String,
 }
 
@@ -81,12 +84,13 @@ impl Table {
                 "the URL parameter `prefix` must have at most {MAX_PREFIX_BYTES} bytes"
             )));
         }
-        let name = quote(name, dialect.quote_mark()).map_err(|problem| {
+        let quoted = dialect.quote(name).map_err(|problem| {
             StoreError::config(format!("the URL parameter `table` is invalid: {problem}"))
         })?;
         Ok(Self {
             dialect,
-            name,
+            name: quoted,
+            given_name: name.into(),
             prefix,
         })
     }
@@ -100,7 +104,22 @@ impl Table {
     }
 
     pub fn create(&self) -> String {
-        self.dialect.create_table(&self.name)
+        let (name, number, journal, options) = match self.dialect {
+            Dialect::Postgres => ("bytea", "bigint", "text", ""),
+            Dialect::MySql => (
+                "VARBINARY(1280)",
+                "BIGINT",
+                "LONGBLOB",
+                " ENGINE = InnoDB ROW_FORMAT = DYNAMIC",
+            ),
+            Dialect::Sqlite => ("BLOB", "INTEGER", "TEXT", " WITHOUT ROWID"),
+        };
+        format!(
+            "CREATE TABLE IF NOT EXISTS {} (name {name} PRIMARY KEY, stamp {number} NOT NULL, \
+             expires_at {number} NOT NULL, fence {number} NOT NULL, journal {journal} NOT NULL)\
+             {options};",
+            self.name
+        )
     }
 
     /// Reads the named rows and the floor.
@@ -214,7 +233,7 @@ impl Table {
         let row = format!("VALUES ({name}, 0, {now} + {pause}, {floor}, {journal})");
         let floor = format!("{greatest}({old_floor}, {new_floor})");
         let changes = [("expires_at", due), ("fence", floor)];
-        dialect.upsert(&self.name, &row, &changes, "true") + ";"
+        dialect.upsert(&self.name, &COLUMNS, &row, &changes, "true") + ";"
     }
 
     /// Deletes the expired rows of a range that the floor covers.

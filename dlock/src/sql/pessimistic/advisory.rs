@@ -1,16 +1,17 @@
 //! PostgreSQL: a transaction-level advisory lock on 64 bits of the key's SHA-256.
 
+use std::time::{Duration, Instant};
+
 use sqlx::Connection;
 
 use super::wait::Wait;
+use crate::backend::sql::dialect::{Clash, Dialect, error_code};
 use crate::sql::database::Statement;
-use crate::sql::dialect::{Clash, Dialect};
 use crate::sql::{Database, Error};
 
 const LOCK_ID: &str = "('x' || left(encode(sha256($1), 'hex'), 16))::bit(64)::bigint";
 
 pub(super) async fn lock<DB: Database>(
-    dialect: &Dialect,
     connection: &mut DB::Connection,
     keys: &[String],
     wait: Wait,
@@ -18,7 +19,7 @@ pub(super) async fn lock<DB: Database>(
     // Rolling back to a savepoint frees the keys taken since, and forgives a failed statement.
     let mut savepoint = connection.begin().await?;
     for key in keys {
-        if let Err(error) = lock_key::<DB>(dialect, &mut savepoint, key, wait).await {
+        if let Err(error) = lock_key::<DB>(&mut savepoint, key, wait).await {
             savepoint.rollback().await?;
             return Err(error);
         }
@@ -27,7 +28,6 @@ pub(super) async fn lock<DB: Database>(
 }
 
 async fn lock_key<DB: Database>(
-    dialect: &Dialect,
     connection: &mut DB::Connection,
     key: &str,
     wait: Wait,
@@ -46,14 +46,34 @@ async fn lock_key<DB: Database>(
     loop {
         let statement = lock_within::<DB>(key, wait.slice(key)?);
         let mut savepoint = connection.begin().await?;
+        let start = Instant::now();
         let Err(error) = statement.execute(&mut savepoint).await else {
             return Ok(savepoint.commit().await?);
         };
+        let waited = start.elapsed();
         savepoint.rollback().await?;
-        if dialect.clash(&error) != Some(Clash::Busy) {
+        if Dialect::Postgres.clash(&error) != Some(Clash::Busy)
+            && !is_statement_timeout::<DB>(connection, &error, waited).await?
+        {
             return Err(error.into());
         }
     }
+}
+
+/// A cancel request has the same code, and should end the wait, so the time tells the two apart.
+async fn is_statement_timeout<DB: Database>(
+    connection: &mut DB::Connection,
+    error: &sqlx::Error,
+    waited: Duration,
+) -> sqlx::Result<bool> {
+    if error.as_database_error().map(error_code).as_deref() != Some("57014") {
+        return Ok(false);
+    }
+    let limit = "SELECT (date_part('epoch', current_setting('statement_timeout')::interval) * 1000)::bigint";
+    let limit = Statement::<DB>::new(limit.into())
+        .number(connection)
+        .await?;
+    Ok(limit.is_some_and(|ms| ms > 0 && waited.as_millis() >= ms.unsigned_abs().into()))
 }
 
 /// Gives 1 if it took the lock, 0 if that is busy, and no row if the transaction has one snapshot.

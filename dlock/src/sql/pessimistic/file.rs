@@ -5,8 +5,8 @@ use std::time::Duration;
 use futures_util::FutureExt;
 
 use super::wait::Wait;
+use crate::backend::sql::dialect::Clash;
 use crate::sql::database::Statement;
-use crate::sql::dialect::Clash;
 use crate::sql::table::Table;
 use crate::sql::{Database, Error};
 

@@ -10,9 +10,10 @@ use std::time::Duration;
 
 use sqlx::{Pool, Transaction};
 
-use super::dialect::{Dialect, Locking};
+use super::database::dialect_of;
 use super::table::Table;
 use super::{Database, Error};
+use crate::backend::sql::dialect::Dialect;
 use rows::Rows;
 use wait::Wait;
 
@@ -42,7 +43,7 @@ pub struct Pessimistic<DB: Database> {
 
 #[derive(Debug)]
 enum Mechanism<DB: Database> {
-    Advisory(&'static Dialect),
+    Advisory,
     Rows(Rows<DB>),
     File(Arc<Table<DB>>),
 }
@@ -76,12 +77,11 @@ impl<DB: Database> Pessimistic<DB> {
 
     /// Like [`open`](Self::open), with a table of another name. PostgreSQL needs none, and ignores it.
     pub async fn open_table(pool: &Pool<DB>, table: &str) -> Result<Self, Error> {
-        let dialect = Dialect::of(pool)?;
         let table = Table::open(pool, table, "turn");
-        let mechanism = match dialect.locking {
-            Locking::Advisory => Mechanism::Advisory(dialect),
-            Locking::Rows => Mechanism::Rows(Rows::open(pool, table.await?).await?),
-            Locking::File => Mechanism::File(table.await?),
+        let mechanism = match dialect_of(pool)? {
+            Dialect::Postgres => Mechanism::Advisory,
+            Dialect::MySql => Mechanism::Rows(Rows::open(pool, table.await?).await?),
+            Dialect::Sqlite => Mechanism::File(table.await?),
         };
         Ok(Self {
             mechanism: Arc::new(mechanism),
@@ -167,9 +167,7 @@ impl<DB: Database> Pessimistic<DB> {
         wait: Wait,
     ) -> Result<(), Error> {
         match &*self.mechanism {
-            Mechanism::Advisory(dialect) => {
-                advisory::lock::<DB>(dialect, connection, keys, wait).await
-            }
+            Mechanism::Advisory => advisory::lock::<DB>(connection, keys, wait).await,
             Mechanism::Rows(rows) => rows.lock(connection, keys, wait).await,
             Mechanism::File(table) => file::lock(table, connection, &keys[0], wait).await,
         }

@@ -11,8 +11,8 @@ use std::sync::Arc;
 use sqlx::Pool;
 
 use super::wait::Wait;
+use crate::backend::sql::dialect::Clash;
 use crate::sql::database::Statement;
-use crate::sql::dialect::Clash;
 use crate::sql::table::Table;
 use crate::sql::{Database, Error};
 
@@ -59,7 +59,7 @@ impl<DB: Database> Rows<DB> {
         }
 
         // Only now, since the first plain read is what fixes the snapshot.
-        let (name, now) = (&self.table.name, self.table.dialect.now);
+        let (name, now) = (&self.table.name, self.table.dialect.now_in_seconds());
         for (key, turn) in keys.iter().zip(turns) {
             let seen = self
                 .table
@@ -138,13 +138,14 @@ async fn create_row<DB: Database>(
     connection: &mut DB::Connection,
     key: &str,
 ) -> sqlx::Result<()> {
-    let find = || table.select("turn", key, "");
+    // Without autocommit, a new row would stay uncommitted, and locked against the caller.
+    let find = || table.select("turn", key, "AND @@autocommit = 1");
     if find().number(connection).await?.is_some() {
         return Ok(());
     }
     // Creators take turns, or the slower one's insert would wait out the faster one's whole hold.
     let named_lock = |sql: &str| Statement::<DB>::new(sql.into()).bind_key(key);
-    let enter = named_lock("DO GET_LOCK(SHA2(?, 256), 5)");
+    let enter = named_lock("SET autocommit = 1, @dlock_entered = GET_LOCK(SHA2(?, 256), 5)");
     enter.execute(connection).await?;
     if find().number(connection).await?.is_none() {
         insert(table, key).execute(connection).await?;
@@ -154,7 +155,7 @@ async fn create_row<DB: Database>(
 }
 
 fn insert<DB: Database>(table: &Table<DB>, key: &str) -> Statement<DB> {
-    let (name, now) = (&table.name, table.dialect.now);
+    let (name, now) = (&table.name, table.dialect.now_in_seconds());
     Statement::new(format!(
         "INSERT INTO {name} (lock_key, turn, used_at) VALUES (?, 0, {now}) \
          ON DUPLICATE KEY UPDATE turn = turn"

@@ -4,6 +4,7 @@ use sqlx::{AssertSqlSafe, ConnectOptions, Connection as _, Row};
 
 use super::Target;
 use super::request::{Access, Request};
+use crate::backend::sql::dialect::{COMMIT_DURABLY, Dialect};
 
 /// What a statement that stands alone needs of a PostgreSQL session.
 #[cfg(feature = "postgres")]
@@ -38,7 +39,7 @@ pub struct Connection {
     pub ability: Ability,
     link: Link,
     before_read: &'static str,
-    before_write: &'static str,
+    before_write: String,
 }
 
 enum Link {
@@ -58,11 +59,11 @@ impl Connection {
     /// ignore those, but unlike a `SET` they never reach its other clients.
     #[cfg_attr(not(feature = "postgres"), allow(unused_variables))]
     pub async fn open(target: &Target, own_session: bool) -> sqlx::Result<Self> {
-        let new = |link, before_read, before_write| Self {
+        let new = |link, before_read: &'static str| Self {
             ability: Ability::Scripts,
             link,
             before_read,
-            before_write,
+            before_write: begin_durable(target.dialect()),
         };
         match target {
             #[cfg(feature = "postgres")]
@@ -71,31 +72,15 @@ impl Connection {
                     true => options.clone().options(SESSION).connect().await?,
                     false => options.connect().await?,
                 };
-                let mut this = new(
-                    Link::Postgres(link),
-                    "SET LOCAL lock_timeout = 1000;",
-                    "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = 1000;",
-                );
-                let is_lax = this.answers("SHOW synchronous_commit", "off").await?;
+                let mut this = new(Link::Postgres(link), "SET LOCAL lock_timeout = 1000;");
                 if own_session && this.answers("SHOW enable_seqscan", "off").await? {
                     this.ability = Ability::Prepared;
-                    if is_lax {
-                        this.fetch("SET synchronous_commit = on".into()).await?;
-                    }
-                }
-                if is_lax {
-                    this.before_write = "BEGIN ISOLATION LEVEL READ COMMITTED; \
-                        SET LOCAL lock_timeout = 1000; SET LOCAL synchronous_commit = on;";
                 }
                 Ok(this)
             }
             #[cfg(feature = "mysql")]
             Target::MySql(options) => {
-                let mut this = new(
-                    Link::MySql(options.connect().await?),
-                    "",
-                    "START TRANSACTION;",
-                );
+                let mut this = new(Link::MySql(options.connect().await?), "");
                 let settings = "SET autocommit = 1, completion_type = 0, sql_safe_updates = 0, \
                     sql_select_limit = 1000000, innodb_lock_wait_timeout = 1, lock_wait_timeout = 1; \
                     SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; SELECT 0 /*M!100600 + 1 */";
@@ -106,11 +91,7 @@ impl Connection {
             }
             #[cfg(feature = "sqlite")]
             Target::Sqlite(options) => {
-                let mut this = new(
-                    Link::Sqlite(options.connect().await?),
-                    "",
-                    "BEGIN IMMEDIATE;",
-                );
+                let mut this = new(Link::Sqlite(options.connect().await?), "");
                 this.ability = Ability::Prepared;
                 // The mode stays with the file, so one that is already in use is left as it is.
                 if this.answers("PRAGMA page_count", "0").await? {
@@ -129,7 +110,7 @@ impl Connection {
         let sql = match request.access {
             Access::Read => [self.before_read, &request.sql].concat(),
             Access::Write | Access::Rehearse => {
-                [self.before_write, &request.sql, "COMMIT"].concat()
+                [&*self.before_write, &request.sql, "COMMIT"].concat()
             }
             Access::Alone => request.sql.to_string(),
         };
@@ -194,6 +175,16 @@ impl Connection {
                 to_cells(query.fetch_all(link).await?, lossy)
             }
         }
+    }
+}
+
+fn begin_durable(dialect: Dialect) -> String {
+    let begin = dialect.begin_write();
+    match dialect {
+        Dialect::Postgres => {
+            format!("{begin}; SET LOCAL lock_timeout = 1000; SELECT WHERE NOT {COMMIT_DURABLY};")
+        }
+        Dialect::MySql | Dialect::Sqlite => format!("{begin};"),
     }
 }
 

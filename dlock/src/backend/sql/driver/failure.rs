@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 
 use sqlx::error::DatabaseError;
 
-use crate::backend::sql::dialect::Dialect;
+use crate::backend::sql::dialect::{Dialect, error_code};
 use crate::backend::{StoreError, StoreErrorKind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +28,7 @@ pub struct Failure {
 impl Failure {
     pub fn new(dialect: Dialect, error: sqlx::Error) -> Self {
         let cause = match &error {
+            _ if dialect.clash(&error).is_some() => Cause::Contention,
             sqlx::Error::Database(error) => match dialect {
                 Dialect::Postgres => postgres_cause(&**error),
                 Dialect::MySql => mysql_cause(&**error),
@@ -64,29 +65,26 @@ fn postgres_cause(error: &dyn DatabaseError) -> Cause {
     match &*error.code().unwrap_or_default() {
         "42P01" => Cause::MissingTable,
         "26000" | "42P05" => Cause::Preparation,
-        // The last three come of two clients making the table at once.
-        "40001" | "40P01" | "55P03" | "23505" | "42P07" | "42710" => Cause::Contention,
+        // Two clients are making the table at once.
+        "23505" | "42P07" | "42710" => Cause::Contention,
         "08P01" if refused.iter().any(|text| error.message().contains(text)) => Cause::Config,
         state => standard_cause(state),
     }
 }
 
 fn mysql_cause(error: &dyn DatabaseError) -> Cause {
-    #[cfg(feature = "mysql")]
-    if let Some(error) = error.try_downcast_ref::<sqlx::mysql::MySqlDatabaseError>() {
-        match error.number() {
-            1146 => return Cause::MissingTable,
-            1020 | 1205 | 1213 | 1412 => return Cause::Contention,
-            // The server has no room for a prepared statement, or a proxy does not carry them.
-            1047 | 1243 | 1295 | 1461 => return Cause::Preparation,
-            // Too many connections.
-            1203 | 1226 => return Cause::Outage,
-            // The host, the table's columns, the binary log's format, or the lack of TLS is refused.
-            1130 | 1364 | 1665 | 3159 => return Cause::Config,
-            _ => {}
-        }
+    match &*error_code(error) {
+        "1146" => Cause::MissingTable,
+        // The table was replaced during the transaction.
+        "1412" => Cause::Contention,
+        // The server has no room for a prepared statement, or a proxy does not carry them.
+        "1047" | "1243" | "1295" | "1461" => Cause::Preparation,
+        // Too many connections.
+        "1203" | "1226" => Cause::Outage,
+        // The host, the table's columns, the binary log's format, or the lack of TLS is refused.
+        "1130" | "1364" | "1665" | "3159" => Cause::Config,
+        _ => standard_cause(&error.code().unwrap_or_default()),
     }
-    standard_cause(&error.code().unwrap_or_default())
 }
 
 /// By the class of a SQLSTATE: data, constraints, authorization, database, schema, and access.
@@ -98,7 +96,7 @@ fn standard_cause(state: &str) -> Cause {
 }
 
 fn sqlite_cause(error: &dyn DatabaseError) -> Cause {
-    let extended: u32 = error.code().and_then(|code| code.parse().ok()).unwrap_or(0);
+    let extended: u32 = error_code(error).parse().unwrap_or(0);
     match extended & 0xFF {
         1 if error.message().starts_with("no such table") => Cause::MissingTable,
         // BUSY, LOCKED, PROTOCOL

@@ -143,7 +143,8 @@ impl Driver {
     /// Says whether the table is there now. If not, another client is making it.
     async fn create_table(&self) -> Result<bool, StoreError> {
         let statement = self.table.create();
-        let request = |_| Request::new(Access::Write, &statement);
+        let script = (self.table.dialect).create_with_care(&self.table.name, &statement);
+        let request = |_| Request::new(Access::Write, &script);
         let Err(Failure { cause, error }) = self.attempt(request).await else {
             return Ok(true);
         };

@@ -1,7 +1,19 @@
-//! The words in which the databases differ.
+//! How the databases differ, for the lock table and for the helpers in [`crate::sql`].
+
+mod clash;
+mod creation;
+mod identifier;
+
+pub use self::clash::{Clash, error_code};
+pub use self::creation::API_ROLES;
+use self::identifier::InvalidName;
+
+/// A true condition that makes PostgreSQL's transaction wait for the disk and the standbys, even if
+/// `synchronous_commit` is off. It is part of each write, since a reload can change that setting.
+pub const COMMIT_DURABLY: &str = "(SELECT set_config('synchronous_commit', \
+    replace(current_setting('synchronous_commit'), 'off', 'on'), true) IS NOT NULL)";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(dead_code, reason = "each is built only with its feature")]
 pub enum Dialect {
     Postgres,
     MySql,
@@ -9,10 +21,63 @@ pub enum Dialect {
 }
 
 impl Dialect {
-    pub fn quote_mark(self) -> char {
+    pub fn for_scheme(scheme: &str) -> Option<Self> {
+        match scheme {
+            "postgres" | "postgresql" => Some(Self::Postgres),
+            "mysql" | "mariadb" => Some(Self::MySql),
+            "sqlite" => Some(Self::Sqlite),
+            _ => None,
+        }
+    }
+
+    /// Quotes `name` or `schema.name`.
+    pub fn quote(self, name: &str) -> Result<String, InvalidName> {
         match self {
-            Self::MySql => '`',
-            Self::Postgres | Self::Sqlite => '"',
+            Self::MySql => identifier::quote(name, '`'),
+            Self::Postgres | Self::Sqlite => identifier::quote(name, '"'),
+        }
+    }
+
+    /// The placeholders of the first and second bound values.
+    pub fn parameters(self) -> [&'static str; 2] {
+        match self {
+            Self::MySql => ["?", "?"],
+            Self::Postgres | Self::Sqlite => ["$1", "$2"],
+        }
+    }
+
+    /// What `CAST` calls a 64-bit integer.
+    pub fn bigint(self) -> &'static str {
+        match self {
+            Self::Postgres => "BIGINT",
+            Self::MySql => "SIGNED",
+            Self::Sqlite => "INTEGER",
+        }
+    }
+
+    /// Begins a transaction that reads and then writes.
+    pub fn begin_write(self) -> &'static str {
+        match self {
+            Self::Postgres => "BEGIN ISOLATION LEVEL READ COMMITTED",
+            Self::MySql => "BEGIN",
+            Self::Sqlite => "BEGIN IMMEDIATE",
+        }
+    }
+
+    /// The clause that makes a `SELECT` lock its rows. SQLite locks only the whole file.
+    pub fn locking(self, clause: &str) -> &str {
+        match self {
+            Self::Postgres | Self::MySql => clause,
+            Self::Sqlite => "",
+        }
+    }
+
+    /// Seconds since 1970 on the database's clock, when the statement began.
+    pub fn now_in_seconds(self) -> &'static str {
+        match self {
+            Self::Postgres => "CAST(EXTRACT(EPOCH FROM statement_timestamp()) AS BIGINT)",
+            Self::MySql => "UNIX_TIMESTAMP()",
+            Self::Sqlite => "CAST(strftime('%s', 'now') AS INTEGER)",
         }
     }
 
@@ -36,6 +101,16 @@ impl Dialect {
         match self {
             Self::Postgres => format!(r"E'\\x{}'::bytea", to_hex(bytes)),
             Self::MySql | Self::Sqlite => format!("X'{}'", to_hex(bytes)),
+        }
+    }
+
+    /// An expression for this text, whatever characters it has.
+    pub fn text(self, text: &str) -> String {
+        let bytes = self.bytes(text.as_bytes());
+        match self {
+            Self::Postgres => format!("convert_from({bytes}, 'UTF8')"),
+            Self::MySql => format!("_utf8mb4 {bytes}"),
+            Self::Sqlite => format!("CAST({bytes} AS TEXT)"),
         }
     }
 
@@ -78,16 +153,17 @@ impl Dialect {
         }
     }
 
-    /// Inserts `rows` in their order. Those that exist and meet `condition` get new values in some
-    /// columns, which MySQL assigns from left to right.
+    /// Inserts `rows` in their order. The first of `columns` is the primary key. Rows that exist and meet
+    /// `condition` get new values in some columns, which MySQL assigns from left to right.
     pub fn upsert(
         self,
         table: &str,
+        columns: &[&str],
         rows: &str,
         changes: &[(&str, String)],
         condition: &str,
     ) -> String {
-        let columns = "(name, stamp, expires_at, fence, journal)";
+        let (key, columns) = (columns[0], columns.join(", "));
         let changes = changes.iter().map(|(column, value)| match self {
             Self::MySql => format!("{column} = IF({condition}, {value}, {column})"),
             Self::Postgres | Self::Sqlite => format!("{column} = {value}"),
@@ -95,31 +171,13 @@ impl Dialect {
         let changes = changes.collect::<Vec<_>>().join(", ");
         match self {
             Self::MySql => {
-                format!("INSERT INTO {table} {columns} {rows} ON DUPLICATE KEY UPDATE {changes}")
+                format!("INSERT INTO {table} ({columns}) {rows} ON DUPLICATE KEY UPDATE {changes}")
             }
             Self::Postgres | Self::Sqlite => format!(
-                "INSERT INTO {table} AS lock_row {columns} {rows} \
-                 ON CONFLICT (name) DO UPDATE SET {changes} WHERE {condition}"
+                "INSERT INTO {table} AS lock_row ({columns}) {rows} \
+                 ON CONFLICT ({key}) DO UPDATE SET {changes} WHERE {condition}"
             ),
         }
-    }
-
-    pub fn create_table(self, table: &str) -> String {
-        let (name, number, journal, options) = match self {
-            Self::Postgres => ("bytea", "bigint", "text", ""),
-            Self::MySql => (
-                "VARBINARY(1280)",
-                "BIGINT",
-                "LONGBLOB",
-                " ENGINE = InnoDB ROW_FORMAT = DYNAMIC",
-            ),
-            Self::Sqlite => ("BLOB", "INTEGER", "TEXT", " WITHOUT ROWID"),
-        };
-        format!(
-            "CREATE TABLE IF NOT EXISTS {table} (name {name} PRIMARY KEY, stamp {number} NOT NULL, \
-             expires_at {number} NOT NULL, fence {number} NOT NULL, journal {journal} NOT NULL)\
-             {options};"
-        )
     }
 }
 

@@ -9,10 +9,10 @@ const MAX_BYTES: usize = 63;
     "a table or column must be named as `name` or `schema.name`, each part with 1 to {MAX_BYTES} \
      bytes and no control character"
 )]
-pub(crate) struct InvalidName;
+pub struct InvalidName;
 
 /// Quotes `name` or `schema.name` with `mark`: a backtick for MySQL and a double quote elsewhere.
-pub(crate) fn quote(name: &str, mark: char) -> Result<String, InvalidName> {
+pub fn quote(name: &str, mark: char) -> Result<String, InvalidName> {
     let quote_part = |part: &str| {
         if part.is_empty()
             || part.len() > MAX_BYTES
