@@ -21,7 +21,8 @@ pub(super) struct Config {
     pub layout: Layout,
     /// How many replicas must confirm a write, if the URL pins it.
     pub replicas: Option<usize>,
-    pub allow_eviction: bool,
+    /// Zero turns the marker off.
+    pub grace: Duration,
 }
 
 #[derive(Clone, Default)]
@@ -78,13 +79,9 @@ pub(super) fn parse(mut url: StoreUrl) -> Result<(Config, Topology), StoreError>
         Layout::String => "lock:".into(),
         Layout::Redisson => String::new(),
     });
-    let allow_eviction = match url.take("eviction").map(|text| text.to_ascii_lowercase()) {
-        Some(text) if text == "allow" => true,
-        Some(text) if text != "refuse" => {
-            return Err(invalid("parameter `eviction` must be allow or refuse"));
-        }
-        _ => false,
-    };
+    let grace = url.take_grace()?;
+    // Locks are safe under every eviction policy, so whichever value a URL gives this is honoured.
+    url.take("eviction");
     let replicas = url.take_parsed::<u16>("replicas", "a number of replicas")?;
     let tls = Tls::from_url(&mut url, secure)?;
     let database = url.take_parsed("db", "a database number")?;
@@ -112,7 +109,7 @@ pub(super) fn parse(mut url: StoreUrl) -> Result<(Config, Topology), StoreError>
         names: Names::new(prefix),
         layout,
         replicas: replicas.map(usize::from),
-        allow_eviction,
+        grace,
     };
     Ok((config, topology))
 }

@@ -1,8 +1,14 @@
 //! Redis and Valkey: one server, Sentinel, Cluster and Redlock.
 //!
-//! A lock is one key with a time to live, which only a script that has checked the owner changes. A
-//! batch becomes [`Step`]s, the [`Deployment`] decides which servers perform them, and each server runs
-//! one script for all of its steps.
+//! A lock is one key with a time to live, which only a script that has checked the owner changes. A batch
+//! becomes [`Step`]s, the [`Deployment`] decides which servers perform them, and each server runs one script
+//! for all of its steps. Redis runs a script atomically, so no two owners are granted one key while the
+//! server remembers both.
+//!
+//! A server can forget, so each has a marker that names its process and says when it was written. A script
+//! that finds none, or another server's, writes a new one and grants nothing for one grace period. Holders
+//! read the marker several times in each grace period, and stop if they cannot. Where keys may be evicted
+//! one by one, a ledger that is checked along with the marker has a copy of each hold.
 
 mod address;
 mod config;
@@ -18,17 +24,17 @@ mod transport;
 
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use foldhash::HashMap;
 use once_cell::sync::OnceCell;
 
 use self::config::{Config, Layout, Topology};
 use self::deployment::Deployment;
-use self::step::{Action, Outcome, Step, run_unless_refused};
+use self::step::{Action, Answer, Detail, Outcome, Step, run_unless_refused};
 use super::{
-    Acquire, Acquired, Backend, Batch, Context, ForceUnlock, Forced, Grant, Owner, Page, Profile,
-    Released, Renewed, Replies, StoreError, StoreUrl, async_trait, locked,
+    Acquire, Acquired, Backend, Batch, Confirmation, Context, Epoch, ForceUnlock, Forced, Grant,
+    Owner, Page, Profile, Released, Renewed, Replies, StoreError, StoreUrl, async_trait, locked,
 };
 use crate::{Finding, LockInfo, Mode};
 
@@ -80,7 +86,14 @@ enum Gap {
 #[async_trait]
 impl Backend for Redis {
     fn profile(&self) -> Profile {
-        Profile::new(512, 4)
+        // A value or a hand-over that only a minority of Redlock's servers had would count on some later
+        // requests and not on others.
+        let has_one_primary_for_a_key = !matches!(self.topology, Topology::Redlock { .. });
+        Profile {
+            keeps_values: has_one_primary_for_a_key,
+            hands_over: has_one_primary_for_a_key,
+            ..Profile::new(512, 4)
+        }
     }
 
     async fn execute(&self, batch: &Batch) -> Result<Replies, StoreError> {
@@ -92,7 +105,7 @@ impl Backend for Redis {
             .max()
             .unwrap_or(0);
         let deployment = self.deployment().await?;
-        let outcomes = match steps.iter().any(|step| self.refuse(step).is_some()) {
+        let answers = match steps.iter().any(|step| self.refuse(step).is_some()) {
             true => {
                 run_unless_refused(
                     &steps,
@@ -103,7 +116,15 @@ impl Backend for Redis {
             }
             false => deployment.run(steps).await?,
         };
-        Ok(self.replies_to(batch, outcomes, ticket))
+        Ok(self.replies_to(batch, answers, ticket))
+    }
+
+    async fn confirm(&self, epoch: Epoch) -> Result<Confirmation, StoreError> {
+        self.deployment().await?.confirm(epoch).await
+    }
+
+    async fn kept_value(&self, key: &str) -> Result<Option<Arc<str>>, StoreError> {
+        self.deployment().await?.kept_value(key).await
     }
 
     async fn inspect(&self, key: &str) -> Result<LockInfo, StoreError> {
@@ -114,9 +135,13 @@ impl Backend for Redis {
         self.deployment().await?.list(prefix, cursor).await
     }
 
-    async fn force_unlock(&self, key: &str, _: &ForceUnlock) -> Result<Forced, StoreError> {
-        let removed = self.deployment().await?.force_unlock(key).await?;
-        Ok(Forced::new(removed, Duration::ZERO))
+    async fn force_unlock(&self, key: &str, how: &ForceUnlock) -> Result<Forced, StoreError> {
+        let mut step = Step::about(Action::Force, key.into());
+        step.task.detail = Detail::Force(how.target.clone());
+        if !how.immediate {
+            step.task.duration = self.shared.config.grace;
+        }
+        self.deployment().await?.force_unlock(step).await
     }
 
     async fn ping(&self) -> Result<(), StoreError> {
@@ -132,8 +157,8 @@ impl Backend for Redis {
             ),
             Layout::Redisson => Finding::weakness(
                 "fences-restart",
-                "Redisson's fence counters start again after a loss of data; use the default \
-                 layout for locks that Java does not share.",
+                "After a loss of data, Redisson's own fences start again until dlock has granted the \
+                 key; use the default layout for locks that Java does not share.",
             ),
         });
         Ok(findings)
@@ -178,19 +203,17 @@ impl Redis {
                 waiting.remove(&release.owner);
             }
             let (key, terms) = (&release.key, &release.terms);
-            steps.push(Step::new(
-                Action::Release,
-                key,
-                release.owner,
-                terms,
-                release.keep,
-            ));
+            let mut step = Step::new(Action::Release, key, release.owner, terms, release.keep);
+            if !release.keep.is_zero() {
+                step.task.detail = Detail::Keep(release.keep_as.clone());
+            }
+            steps.push(step);
         }
         for renewal in &batch.renewals {
             let (key, terms) = (&renewal.key, &renewal.terms);
             let duration = match terms.renew {
                 true => terms.lease.max(renewal.keep),
-                false => Duration::ZERO,
+                false => renewal.keep,
             };
             steps.push(Step::new(
                 Action::Renew,
@@ -217,7 +240,12 @@ impl Redis {
                 None if *wait => (Action::Wait, new_ticket),
                 None => (Action::Try, 0),
             };
-            let mut step = Step::new(action, key, *owner, terms, terms.lease.max(terms.min_hold));
+            let mut step = Step::new(action, key, *owner, terms, terms.lease);
+            step.task.detail = match terms.replaces {
+                Some(holder) => Detail::Replaces(holder),
+                None if terms.once => Detail::Once,
+                None => Detail::None,
+            };
             step.task.ticket = ticket;
             steps.push(step);
         }
@@ -226,40 +254,47 @@ impl Redis {
     }
 
     /// `ticket` is that of the owners that have just begun to wait.
-    fn replies_to(&self, batch: &Batch, outcomes: Vec<Outcome>, ticket: u64) -> Replies {
-        let mut outcomes = outcomes.into_iter();
-        let releases = outcomes.by_ref().take(batch.releases.len());
-        let releases = releases.map(|outcome| match outcome {
+    fn replies_to(&self, batch: &Batch, answers: Vec<Answer>, ticket: u64) -> Replies {
+        let mut answers = answers.into_iter();
+        let releases = answers.by_ref().take(batch.releases.len());
+        let releases = releases.map(|answer| match answer.outcome {
             Outcome::Done => Ok(Released::Freed),
             Outcome::Missing => Ok(Released::Absent),
             other => Err(other.into_error()),
         });
         let releases = releases.collect();
-        let renewals = batch.renewals.iter().zip(outcomes.by_ref());
-        let renewals = renewals.map(|(renewal, outcome)| match outcome {
-            Outcome::Done => Ok(Renewed::held(renewal.terms.lease, None)),
+        let renewals = batch.renewals.iter().zip(answers.by_ref());
+        let renewals = renewals.map(|(renewal, answer)| match answer.outcome {
+            Outcome::Done => Ok(Renewed::held(renewal.terms.lease, answer.confirmation)),
             Outcome::Missing => Ok(Renewed::Gone),
             other => Err(other.into_error()),
         });
         let renewals = renewals.collect();
         let mut waiting = locked(&self.waiting);
-        let acquires = batch.acquires.iter().zip(outcomes);
-        let acquires = acquires.map(|(acquire, outcome)| match outcome {
-            Outcome::Granted(fences) => {
-                if !waiting.is_empty() {
-                    waiting.remove(&acquire.owner);
-                }
-                Ok(Acquired::Granted(
-                    Grant::new(fences.first, acquire.terms.lease).with_spare_fences(fences.spares),
-                ))
+        let acquires = batch.acquires.iter().zip(answers);
+        let acquires = acquires.map(|(acquire, answer)| {
+            let acquired = match answer.outcome {
+                Outcome::Granted(fences) => Acquired::Granted(
+                    Grant::new(fences.first, acquire.terms.lease)
+                        .with_spare_fences(fences.spares)
+                        .with_confirmation(answer.confirmation),
+                ),
+                Outcome::Busy(refusal) => Acquired::Busy {
+                    holder: refusal.holder,
+                    retry_in: refusal.retry_in,
+                    free_in: refusal.free_in,
+                },
+                Outcome::InGrace(retry_in) => Acquired::InGrace { retry_in },
+                Outcome::Kept(value) => Acquired::Done(value),
+                Outcome::Missing if acquire.terms.replaces.is_some() => Acquired::Gone,
+                other => return Err(other.into_error()),
+            };
+            if acquire.wait && matches!(acquired, Acquired::Busy { .. }) {
+                waiting.entry(acquire.owner).or_insert(ticket);
+            } else if !waiting.is_empty() {
+                waiting.remove(&acquire.owner);
             }
-            Outcome::Busy(refusal) => {
-                if acquire.wait {
-                    waiting.entry(acquire.owner).or_insert(ticket);
-                }
-                Ok(Acquired::busy(refusal.holder, refusal.retry_in))
-            }
-            other => Err(other.into_error()),
+            Ok(acquired)
         });
         Replies {
             releases,
@@ -285,8 +320,8 @@ impl Gap {
     fn describe(self) -> &'static str {
         match self {
             Self::Info => {
-                "Redis refuses INFO, so dlock cannot see eviction, or replicas that come and go; \
-                 allow INFO, or check maxmemory-policy yourself and set `replicas` in the URL."
+                "Redis refuses INFO, so dlock cannot see replicas that come and go, or tell every \
+                 restart; allow INFO, or set `replicas` in the URL."
             }
             Self::Wait => {
                 "Redis refuses WAIT, so a failover can forget a lock that its replicas lack; allow WAIT."

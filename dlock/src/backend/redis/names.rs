@@ -4,6 +4,7 @@
 //! no UTF-8 key can put there.
 
 use crc::{CRC_16_XMODEM, Crc};
+use once_cell::sync::OnceCell;
 
 const SLOTS: usize = 16384;
 
@@ -11,6 +12,8 @@ static CRC: Crc<u16> = Crc::<u16>::new(&CRC_16_XMODEM);
 
 pub(super) struct Names {
     prefix: String,
+    /// Takes the prefix's place on a server that keeps a script to one slot.
+    tagged_prefix: OnceCell<String>,
     /// An auxiliary key of a cluster, up to the last two bytes of its hash tag.
     tag_start: Vec<u8>,
     /// The checksum of as much of the tag.
@@ -30,25 +33,42 @@ impl Names {
             tag_state: CRC.checksum(tag.unwrap_or_default()),
             tag_start,
             prefix,
+            tagged_prefix: OnceCell::new(),
         }
+    }
+
+    /// Whether the prefix puts all names in one slot.
+    pub fn has_hash_tag(&self) -> bool {
+        tag_of(self.prefix().as_bytes()).is_some()
+    }
+
+    /// From now on, puts all names in one slot.
+    pub fn confine_to_one_slot(&self) {
+        if !self.has_hash_tag() {
+            let _ = self.tagged_prefix.set(format!("{}{{dlock}}", self.prefix));
+        }
+    }
+
+    fn prefix(&self) -> &str {
+        self.tagged_prefix.get().unwrap_or(&self.prefix)
     }
 
     /// Replaces `name` with the name of this key's lock.
     pub fn write_lock(&self, key: &str, name: &mut Vec<u8>) {
         name.clear();
-        name.extend_from_slice(self.prefix.as_bytes());
+        name.extend_from_slice(self.prefix().as_bytes());
         name.extend_from_slice(key.as_bytes());
     }
 
     /// The reverse of [`write_lock`](Self::write_lock).
     pub fn key_of<'a>(&self, name: &'a [u8]) -> Option<&'a str> {
-        str::from_utf8(name.strip_prefix(self.prefix.as_bytes())?).ok()
+        str::from_utf8(name.strip_prefix(self.prefix().as_bytes())?).ok()
     }
 
     /// The `SCAN` pattern for the keys that start with `start`.
     pub fn pattern(&self, start: &str) -> Vec<u8> {
         let mut pattern = Vec::new();
-        for byte in self.prefix.bytes().chain(start.bytes()) {
+        for byte in self.prefix().bytes().chain(start.bytes()) {
             if b"*?[]\\".contains(&byte) {
                 pattern.push(b'\\');
             }
@@ -61,7 +81,7 @@ impl Names {
     /// What auxiliary names start with. A cluster passes each message to every node, so there the
     /// node's id keeps a client from hearing it more than once.
     pub fn stem(&self, node_id: &str) -> Vec<u8> {
-        [self.prefix.as_bytes(), b"\xff", node_id.as_bytes()].concat()
+        [self.prefix().as_bytes(), b"\xff", node_id.as_bytes()].concat()
     }
 
     /// Replaces `stem` with a start for auxiliary keys that puts them in the slot of a lock's name.
@@ -74,9 +94,19 @@ impl Names {
         stem.push(b'}');
     }
 
+    /// The name of a server's marker, or of the one that a node of a cluster keeps in `slot`.
+    pub fn marker(&self, slot: Option<usize>) -> Vec<u8> {
+        let mut name = self.stem("");
+        if let Some(slot) = slot {
+            self.write_slot_stem(slot, &mut name);
+        }
+        name.extend_from_slice(b"marker");
+        name
+    }
+
     /// The channel or counter of this `kind` that Redisson keeps beside a lock.
     pub fn redisson(&self, kind: &str, key: &str) -> String {
-        let name = format!("{}{key}", self.prefix);
+        let name = format!("{}{key}", self.prefix());
         match name.contains('{') {
             true => format!("{kind}:{name}"),
             false => format!("{kind}:{{{name}}}"),

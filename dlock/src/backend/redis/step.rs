@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::config::Address;
-use crate::backend::{Key, Owner, StoreError, Terms};
+use crate::backend::{Confirmation, ForceTarget, Forced, KeepAs, Key, Owner, StoreError, Terms};
 use crate::{Holder, Mode, Process};
 
 #[derive(Clone, Debug)]
@@ -19,13 +19,31 @@ pub(super) struct Step {
 pub(super) struct Task {
     pub action: Action,
     pub mode: Mode,
-    /// How long the hold is to last from now. Zero leaves a renewed hold as it is.
+    /// How long the hold is to last from now. Zero leaves a renewed hold as it is. For [`Action::Force`], how
+    /// long a live holder's place stays taken.
     pub duration: Duration,
+    /// The minimum hold that a renewal will ask for.
+    pub min_hold: Duration,
     /// The fence that [`Action::Stamp`], [`Action::Refill`] and [`Action::Yield`] refer to.
     pub fence: u64,
     /// Orders the queue. Zero joins at the end.
     pub ticket: u64,
     pub value: Option<Arc<str>>,
+    pub note: Option<Arc<str>>,
+    pub detail: Detail,
+}
+
+/// What only some actions are told.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Detail {
+    None,
+    /// A kept value answers this acquire.
+    Once,
+    /// This acquire takes that holder's place.
+    Replaces(Owner),
+    /// Why the key stays taken after this release.
+    Keep(KeepAs),
+    Force(ForceTarget),
 }
 
 /// The functions of `script/actions.lua`.
@@ -41,6 +59,8 @@ pub(super) enum Action {
     Retry,
     Force,
     Inspect,
+    /// Reads a kept value.
+    Read,
     Stamp,
     Refill,
     Yield,
@@ -53,7 +73,12 @@ pub(super) enum Outcome {
     Missing,
     Granted(Fences),
     Busy(Refusal),
-    State(Box<State>),
+    /// The key could be granted, but for the server's grace period, of which so much is left.
+    InGrace(Duration),
+    /// The key has this kept value.
+    Kept(Arc<str>),
+    Forced(Forced),
+    State(Box<LockState>),
     /// The key's slot is on another node of the cluster.
     Moved,
     /// The key's slot is on its way to this node of the cluster, and the key is not here.
@@ -61,6 +86,23 @@ pub(super) enum Outcome {
     /// The script could not finish this step.
     Aborted(StoreError),
     Failed(StoreError),
+}
+
+/// A deployment's answer to a step.
+#[derive(Clone, Debug)]
+pub(super) struct Answer {
+    pub outcome: Outcome,
+    /// The epoch in which a grant or a renewal was made.
+    pub confirmation: Option<Confirmation>,
+}
+
+impl From<Outcome> for Answer {
+    fn from(outcome: Outcome) -> Self {
+        Self {
+            outcome,
+            confirmation: None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,12 +115,13 @@ pub(super) struct Fences {
 pub(super) struct Refusal {
     pub holder: Option<Process>,
     pub retry_in: Duration,
+    pub free_in: Option<Duration>,
     /// Another library holds the key.
     pub foreign: bool,
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct State {
+pub(super) struct LockState {
     /// Another library's hold has no owner.
     pub holds: Vec<(Option<Owner>, Holder)>,
     pub waiters: usize,
@@ -91,7 +134,9 @@ impl Step {
         step.task.mode = terms.mode;
         step.task.duration = duration;
         if action != Action::Release {
+            step.task.min_hold = terms.min_hold;
             step.task.value.clone_from(&terms.value);
+            step.task.note.clone_from(&terms.note);
         }
         step
     }
@@ -105,9 +150,12 @@ impl Step {
                 action,
                 mode: Mode::Exclusive,
                 duration: Duration::ZERO,
+                min_hold: Duration::ZERO,
                 fence: 0,
                 ticket: 0,
                 value: None,
+                note: None,
+                detail: Detail::None,
             },
         }
     }
@@ -135,6 +183,7 @@ impl Action {
             Self::Retry => "retry",
             Self::Force => "force",
             Self::Inspect => "inspect",
+            Self::Read => "read",
             Self::Stamp => "stamp",
             Self::Refill => "refill",
             Self::Yield => "yield",
@@ -163,13 +212,14 @@ impl Outcome {
 }
 
 /// Has `run` perform the steps that `refuse` has no error for, and gives every step its outcome.
-pub(super) async fn run_unless_refused<F>(
+pub(super) async fn run_unless_refused<T, F>(
     steps: &[Step],
     refuse: impl Fn(&Step) -> Option<StoreError>,
     run: impl FnOnce(Vec<Step>) -> F,
-) -> Result<Vec<Outcome>, StoreError>
+) -> Result<Vec<T>, StoreError>
 where
-    F: Future<Output = Result<Vec<Outcome>, StoreError>>,
+    T: From<Outcome>,
+    F: Future<Output = Result<Vec<T>, StoreError>>,
 {
     let refusals: Vec<_> = steps.iter().map(refuse).collect();
     let allowed = steps.iter().zip(&refusals).filter(|(_, no)| no.is_none());
@@ -178,6 +228,10 @@ where
         true => Vec::new().into_iter(),
         false => run(allowed).await?.into_iter(),
     };
-    let merge = |refusal: Option<_>| refusal.map(Outcome::Failed).or_else(|| outcomes.next());
+    let merge = |refusal: Option<_>| {
+        refusal
+            .map(|error| Outcome::Failed(error).into())
+            .or_else(|| outcomes.next())
+    };
     Ok(refusals.into_iter().filter_map(merge).collect())
 }

@@ -14,8 +14,8 @@ use self::sentinel::Sentinels;
 use super::Shared;
 use super::config::Topology;
 use super::node::{Delivery, Location, Node};
-use super::step::{Outcome, Step};
-use crate::backend::{StoreError, StoreErrorKind};
+use super::step::{Answer, Step};
+use crate::backend::{Confirmation, Epoch, StoreError, StoreErrorKind};
 
 /// The key that a ping reads, to prove that this user may reach the prefix.
 const PING_KEY: &str = "dlock:ping";
@@ -29,7 +29,7 @@ pub(super) enum Deployment {
 
 impl Deployment {
     pub async fn connect(shared: &Arc<Shared>, topology: &Topology) -> Result<Self, StoreError> {
-        let primary = |location| Node::new(shared, location, String::new());
+        let primary = |location| Node::new(shared, location, String::new(), None);
         Ok(match topology {
             Topology::Server(address) => {
                 let node = primary(Location::Fixed(address.clone()));
@@ -56,13 +56,30 @@ impl Deployment {
         })
     }
 
-    /// Gives one outcome for each step.
-    pub async fn run(&self, steps: Vec<Step>) -> Result<Vec<Outcome>, StoreError> {
-        match self {
-            Self::Primary(node) => node.run(&steps, Delivery::Together).await,
-            Self::Cluster(cluster) => Ok(cluster.run(steps).await),
-            Self::Redlock(redlock) => redlock.run(steps).await,
-        }
+    /// Gives one answer for each step.
+    pub async fn run(&self, steps: Vec<Step>) -> Result<Vec<Answer>, StoreError> {
+        let (outcomes, confirmation) = match self {
+            Self::Primary(node) => {
+                let report = node.perform(&steps, Delivery::Together).await?;
+                let confirmation = report.confirmation(0);
+                (report.outcomes, confirmation)
+            }
+            Self::Cluster(cluster) => (cluster.run(steps).await, None),
+            Self::Redlock(redlock) => (redlock.run(steps).await?, None),
+        };
+        let answer = |outcome| Answer {
+            outcome,
+            confirmation,
+        };
+        Ok(outcomes.into_iter().map(answer).collect())
+    }
+
+    pub async fn confirm(&self, epoch: Epoch) -> Result<Confirmation, StoreError> {
+        let confirmation = match self {
+            Self::Primary(node) => node.confirm().await?.confirmation(epoch.shard),
+            Self::Cluster(_) | Self::Redlock(_) => None,
+        };
+        confirmation.ok_or_else(|| StoreError::unsupported("this store has no grace period"))
     }
 
     pub async fn close(&self) {

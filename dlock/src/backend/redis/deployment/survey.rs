@@ -1,5 +1,6 @@
 //! Questions about a whole deployment: whether it works, what it holds and what it guarantees.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ConstantBuilder};
@@ -10,7 +11,7 @@ use super::{Deployment, PING_KEY, most_telling};
 use crate::backend::redis::errors;
 use crate::backend::redis::node::{Delivery, Node};
 use crate::backend::redis::step::{Action, Outcome, Step};
-use crate::backend::{Key, Page, StoreError, StoreErrorKind};
+use crate::backend::{Forced, Key, Page, StoreError, StoreErrorKind};
 use crate::{Finding, LockInfo};
 
 /// The most keys that one script inspects. `SCAN` may return many more than it is asked for.
@@ -22,8 +23,8 @@ impl Deployment {
             Self::Redlock(redlock) => return redlock.check_servers().await,
             Self::Cluster(cluster) => {
                 let nodes = cluster.primaries();
-                let echoes = join_all(nodes.iter().map(|node| node.echo())).await;
-                let failures: Vec<_> = echoes.into_iter().filter_map(Result::err).collect();
+                let reports = join_all(nodes.iter().map(|node| node.confirm())).await;
+                let failures: Vec<_> = reports.into_iter().filter_map(Result::err).collect();
                 let is_all = failures.len() == nodes.len();
                 let error = most_telling(failures);
                 if error.kind() == StoreErrorKind::Config {
@@ -49,15 +50,18 @@ impl Deployment {
             .ok_or_else(errors::unexpected_reply)
     }
 
-    pub async fn force_unlock(&self, key: &str) -> Result<bool, StoreError> {
-        match self
-            .run_following_moves(Action::Force, &[key.into()])
-            .await?
-            .pop()
-        {
-            Some(Outcome::Done) => Ok(true),
-            Some(Outcome::Missing) => Ok(false),
-            other => Err(other.map_or_else(errors::unexpected_reply, Outcome::into_error)),
+    pub async fn force_unlock(&self, step: Step) -> Result<Forced, StoreError> {
+        match self.run_one(step).await? {
+            Outcome::Forced(forced) => Ok(forced),
+            other => Err(other.into_error()),
+        }
+    }
+
+    pub async fn kept_value(&self, key: &str) -> Result<Option<Arc<str>>, StoreError> {
+        match self.run_one(Step::about(Action::Read, key.into())).await? {
+            Outcome::Kept(value) => Ok(Some(value)),
+            Outcome::Missing => Ok(None),
+            other => Err(other.into_error()),
         }
     }
 
@@ -150,7 +154,9 @@ impl Deployment {
     }
 
     async fn inspect_all(&self, keys: &[Key]) -> Result<Vec<LockInfo>, StoreError> {
-        let outcomes = self.run_following_moves(Action::Inspect, keys).await?;
+        let outcomes = self
+            .run_following_moves(&steps_about(Action::Inspect, keys))
+            .await?;
         let describe = |(key, outcome): (&Key, Outcome)| match outcome {
             Outcome::State(state) => Ok(LockInfo {
                 key: key.to_string(),
@@ -162,16 +168,18 @@ impl Deployment {
         keys.iter().zip(outcomes).map(describe).collect()
     }
 
+    async fn run_one(&self, step: Step) -> Result<Outcome, StoreError> {
+        let outcome = self.run_following_moves(&[step]).await?.pop();
+        outcome.ok_or_else(errors::unexpected_reply)
+    }
+
     /// Nothing above the backend repeats these calls, so they wait here for a new slot map.
-    async fn run_following_moves(
-        &self,
-        action: Action,
-        keys: &[Key],
-    ) -> Result<Vec<Outcome>, StoreError> {
+    async fn run_following_moves(&self, steps: &[Step]) -> Result<Vec<Outcome>, StoreError> {
         let pauses = ConstantBuilder::new().with_delay(Duration::from_millis(100));
         let mut pauses = pauses.with_max_times(10).build();
         loop {
-            let outcomes = self.run(steps_about(action, keys)).await?;
+            let answers = self.run(steps.to_vec()).await?;
+            let outcomes: Vec<_> = answers.into_iter().map(|answer| answer.outcome).collect();
             let has_moved = outcomes
                 .iter()
                 .any(|outcome| matches!(outcome, Outcome::Moved));

@@ -41,15 +41,6 @@ impl Node {
         for (gap, _) in gaps.into_iter().filter(|(_, is_there)| *is_there) {
             weakness("missing-command", gap.describe().into());
         }
-        if let Some(policy) = facts.as_ref().and_then(|facts| facts.eviction.as_ref()) {
-            weakness(
-                "eviction",
-                format!(
-                    "Redis at {address} may evict held locks (maxmemory-policy {policy}); set that to \
-                 noeviction."
-                ),
-            );
-        }
         let required = if is_forbidden(&wait) {
             0
         } else {
@@ -74,7 +65,7 @@ impl Node {
                 ),
             );
         }
-        if facts.is_some_and(|facts| facts.eviction.is_none()) {
+        if facts.is_some_and(|facts| facts.never_evicts) {
             findings.push(Finding::guarantee(
                 "no-eviction",
                 format!("Redis at {address} evicts no locks."),

@@ -15,9 +15,11 @@ pub(in crate::backend::redis) struct Facts {
     pub is_clustered: bool,
     /// The replicas that have finished their first copy.
     pub replicas: usize,
-    /// The policy by which it may evict keys.
-    pub eviction: Option<String>,
+    /// It says that it has no memory limit, or the policy `noeviction`.
+    pub never_evicts: bool,
     pub appends_to_disk: bool,
+    /// Its last snapshot, or write to the append-only file, failed.
+    pub cannot_save: bool,
 }
 
 impl Facts {
@@ -28,7 +30,6 @@ impl Facts {
         };
         let text = String::from_utf8_lossy(text);
         let mut facts = Self::default();
-        let mut is_limited = false;
         for (name, value) in text.lines().filter_map(|line| line.split_once(':')) {
             match name {
                 "run_id" => facts.run_id = value.into(),
@@ -39,9 +40,10 @@ impl Facts {
                 }
                 "role" => facts.is_replica = value != "master",
                 "cluster_enabled" => facts.is_clustered = value == "1",
-                "maxmemory" => is_limited = value != "0",
-                "maxmemory_policy" if value != "noeviction" => {
-                    facts.eviction = Some(value.escape_debug().to_string());
+                "maxmemory" => facts.never_evicts |= value == "0",
+                "maxmemory_policy" => facts.never_evicts |= value == "noeviction",
+                "rdb_last_bgsave_status" | "aof_last_write_status" => {
+                    facts.cannot_save |= value != "ok"
                 }
                 "aof_enabled" => facts.appends_to_disk = value == "1",
                 _ if name.starts_with("slave") && value.contains("state=online") => {
@@ -50,7 +52,6 @@ impl Facts {
                 _ => {}
             }
         }
-        facts.eviction.take_if(|_| !is_limited);
         Some(facts)
     }
 }

@@ -2,7 +2,9 @@
 
 mod check;
 mod facts;
+mod handshake;
 mod listener;
+mod marker;
 mod replicas;
 mod session;
 mod supervisor;
@@ -11,19 +13,17 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 pub(super) use self::replicas::Acks;
+use self::session::Performed;
 pub(super) use self::session::Session;
 pub(super) use self::supervisor::Supervisor;
 use super::config::Address;
-use super::step::{Action, Outcome, Step, run_unless_refused};
+use super::step::{Action, Outcome, Step};
 use super::transport::command;
 use super::{Shared, locked};
-use crate::backend::{Key, StoreError, StoreErrorKind};
+use crate::backend::{Confirmation, Epoch, Key, StoreError, StoreErrorKind};
 
 /// How long a failure to connect answers for later calls too.
 const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
-/// How long a server that has changed grants this client nothing. Holders retry several times sooner,
-/// so one whose key was forgotten is told before anyone takes it.
-const GRACE: Duration = Duration::from_secs(1);
 const SCAN_COUNT: &str = "256";
 
 pub(super) struct Node {
@@ -31,7 +31,9 @@ pub(super) struct Node {
     location: Location,
     /// Sets its channels apart from those of other nodes that share its messages. Usually empty.
     id: String,
-    current: Mutex<Option<Current>>,
+    /// The slot in which a node of a cluster keeps its marker. Without one, it has no marker.
+    marker_slot: Option<usize>,
+    session: Mutex<Option<Arc<Session>>>,
     /// Held while connecting. It keeps the last failure.
     connecting: tokio::sync::Mutex<Option<(Instant, StoreError)>>,
 }
@@ -41,10 +43,23 @@ pub(super) enum Location {
     Supervised(Box<dyn Supervisor>),
 }
 
-#[derive(Clone)]
-struct Current {
-    session: Arc<Session>,
-    grace_ends: Option<Instant>,
+/// A node's answer to a list of steps.
+pub(super) struct Report {
+    /// One for each step.
+    pub outcomes: Vec<Outcome>,
+    /// The id of the epoch in which they were performed. `None` if the node has no marker, could not
+    /// reach it, or was not vouched for.
+    pub epoch: Option<u64>,
+    pub session: Arc<Session>,
+}
+
+impl Report {
+    /// `None` if there is no grace period. Without an epoch, it is valid for no time, so holds are in doubt.
+    pub fn confirmation(&self, shard: u32) -> Option<Confirmation> {
+        let grace = self.session.shared.config.grace;
+        let (id, valid_for) = self.epoch.map_or((0, Duration::ZERO), |id| (id, grace));
+        (!grace.is_zero()).then(|| Confirmation::new(Epoch { shard, id }, valid_for))
+    }
 }
 
 /// How steps are put to the script.
@@ -60,12 +75,18 @@ pub(super) enum Delivery {
 }
 
 impl Node {
-    pub fn new(shared: &Arc<Shared>, location: Location, id: String) -> Arc<Self> {
+    pub fn new(
+        shared: &Arc<Shared>,
+        location: Location,
+        id: String,
+        marker_slot: Option<usize>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             shared: shared.clone(),
             location,
             id,
-            current: Mutex::default(),
+            marker_slot,
+            session: Mutex::default(),
             connecting: tokio::sync::Mutex::default(),
         })
     }
@@ -74,40 +95,18 @@ impl Node {
         &self.id
     }
 
-    pub async fn session(&self) -> Result<Arc<Session>, StoreError> {
-        Ok(self.connect().await?.session)
-    }
-
     /// Gives one outcome for each step.
     pub async fn run(
         &self,
         steps: &[Step],
         delivery: Delivery,
     ) -> Result<Vec<Outcome>, StoreError> {
-        Ok(self.run_and_tell_session(steps, delivery).await?.0)
+        Ok(self.perform(steps, delivery).await?.outcomes)
     }
 
-    /// As [`run`](Self::run), with the session that answered.
-    pub async fn run_and_tell_session(
-        &self,
-        steps: &[Step],
-        delivery: Delivery,
-    ) -> Result<(Vec<Outcome>, Arc<Session>), StoreError> {
-        let Current {
-            session,
-            grace_ends,
-        } = self.connect().await?;
-        if grace_ends.is_none_or(|end| end <= Instant::now()) {
-            return Ok((self.run_on(&session, steps, delivery).await?, session));
-        }
-        let in_grace = StoreError::unavailable(format!(
-            "Redis at {} has just restarted or taken over",
-            session.connection.address()
-        ));
-        let refuse = |step: &Step| step.task.action.acquires().then(|| in_grace.clone());
-        let on_session = &session;
-        let run = |steps: Vec<_>| async move { self.run_on(on_session, &steps, delivery).await };
-        Ok((run_unless_refused(steps, refuse, run).await?, session))
+    /// Reads the epoch, and writes a marker if there is none. It fails wherever a renewal would.
+    pub async fn confirm(&self) -> Result<Report, StoreError> {
+        self.perform(&[], Delivery::Together).await
     }
 
     /// Makes one round trip that needs no key.
@@ -132,21 +131,25 @@ impl Node {
         Ok((keys.map(Key::from).collect(), next))
     }
 
-    async fn run_on(
-        &self,
-        session: &Session,
-        steps: &[Step],
-        delivery: Delivery,
-    ) -> Result<Vec<Outcome>, StoreError> {
-        let (mut outcomes, acks) =
-            (session.run(steps, delivery).await).inspect_err(|_| session.retire())?;
+    /// As [`run`](Self::run), with the epoch and the session that answered.
+    pub async fn perform(&self, steps: &[Step], delivery: Delivery) -> Result<Report, StoreError> {
+        let session = self.session().await?;
+        let Performed {
+            mut outcomes,
+            epoch,
+            acks,
+            ..
+        } = (session.run(steps, delivery).await).inspect_err(|_| session.retire())?;
         let trusted = match (acks, &self.location) {
             (Ok(acks), Location::Supervised(supervisor)) => {
-                supervisor.vouch_for(session, acks).await
+                supervisor.vouch_for(&session, acks).await
             }
             (Err(error), _) if error.kind() == StoreErrorKind::Config => return Err(error),
             (acks, _) => acks.map(drop),
         };
+        if steps.is_empty() {
+            trusted.clone()?;
+        }
         for (step, outcome) in steps.iter().zip(&mut outcomes) {
             let action = step.task.action;
             let waits = matches!(action, Action::Wait | Action::Retry);
@@ -156,7 +159,14 @@ impl Node {
                     session.listener.hurry();
                     awaits_foreigner = refusal.foreign;
                 }
-                (Outcome::Done | Outcome::Missing | Outcome::Granted(_), Err(error)) => {
+                (
+                    Outcome::Done
+                    | Outcome::Missing
+                    | Outcome::Granted(_)
+                    | Outcome::Kept(_)
+                    | Outcome::Forced(_),
+                    Err(error),
+                ) => {
                     *outcome = Outcome::Failed(error.clone());
                 }
                 _ => {}
@@ -165,48 +175,40 @@ impl Node {
                 session.listener.watch_foreign(&step.key, awaits_foreigner);
             }
         }
-        Ok(outcomes)
+        Ok(Report {
+            outcomes,
+            epoch: epoch.filter(|_| trusted.is_ok()),
+            session,
+        })
     }
 
-    async fn connect(&self) -> Result<Current, StoreError> {
+    pub async fn session(&self) -> Result<Arc<Session>, StoreError> {
         let alive = || {
-            locked(&self.current)
+            locked(&self.session)
                 .clone()
-                .filter(|current| current.session.is_alive())
+                .filter(|session| session.is_alive())
         };
-        if let Some(current) = alive() {
-            return Ok(current);
+        if let Some(session) = alive() {
+            return Ok(session);
         }
         let asked = Instant::now();
         let mut failure = self.connecting.lock().await;
-        if let Some(current) = alive() {
-            return Ok(current);
+        if let Some(session) = alive() {
+            return Ok(session);
         }
         if let Some((at, error)) = &*failure
             && asked < *at + RECONNECT_PAUSE
         {
             return Err(error.clone());
         }
-        let session = self.open_session().await;
+        let session = Box::pin(self.open_session()).await;
         *failure = session
             .as_ref()
             .err()
             .map(|error| (Instant::now(), error.clone()));
         let session = Arc::new(session?);
-
-        let mut current = locked(&self.current);
-        let grace_ends = current.take().and_then(|earlier| {
-            match earlier.session.facts.as_ref().zip(session.facts.as_ref()) {
-                Some((then, now)) if then.run_id == now.run_id => earlier.grace_ends,
-                _ => Some(session.opened + GRACE),
-            }
-        });
-        Ok(current
-            .insert(Current {
-                session,
-                grace_ends,
-            })
-            .clone())
+        *locked(&self.session) = Some(session.clone());
+        Ok(session)
     }
 
     async fn open_session(&self) -> Result<Session, StoreError> {
@@ -214,6 +216,6 @@ impl Node {
             Location::Fixed(address) => address.clone(),
             Location::Supervised(supervisor) => supervisor.find_primary().await?,
         };
-        Session::open(&self.shared, &address, &self.id).await
+        Session::open(&self.shared, &address, &self.id, self.marker_slot).await
     }
 }

@@ -8,13 +8,15 @@ use redis::{Pipeline, Value};
 
 use super::Delivery;
 use super::facts::Facts;
+use super::handshake::{self, Abilities};
 use super::listener::Listener;
+use super::marker::MarkerWatch;
 use super::replicas::{self, Acks, Replicas};
 use crate::backend::redis::config::Address;
-use crate::backend::redis::script::Call;
+use crate::backend::redis::script::{Call, KeyAccess, MarkerCheck, ServerHints};
 use crate::backend::redis::step::{Outcome, Step};
 use crate::backend::redis::transport::{Connection, command};
-use crate::backend::redis::{Gap, Shared, errors, locked};
+use crate::backend::redis::{Shared, locked};
 use crate::backend::{Context, StoreError};
 
 /// How long what `INFO` said is relied on. It is asked again only along with other work.
@@ -31,7 +33,22 @@ pub(in crate::backend::redis) struct Session {
     pub(super) shared: Arc<Shared>,
     liveness: Arc<Liveness>,
     stem: Vec<u8>,
+    access: KeyAccess,
+    marker_name: Vec<u8>,
+    has_marker: bool,
+    marker: Mutex<MarkerWatch>,
+    hints: Mutex<Arc<ServerHints>>,
     facts_read: Mutex<Instant>,
+}
+
+/// A server's reply to a list of steps.
+pub(super) struct Performed {
+    pub outcomes: Vec<Outcome>,
+    /// `None` if there is no marker, or it could not be reached.
+    pub epoch: Option<u64>,
+    pub acks: Result<Acks, StoreError>,
+    /// The server's clock has jumped forward, so holds may have expired early.
+    clock_jumped: bool,
 }
 
 /// Lets the tasks of a session end it.
@@ -54,6 +71,7 @@ impl Session {
         shared: &Arc<Shared>,
         address: &Address,
         node_id: &str,
+        marker_slot: Option<usize>,
     ) -> Result<Self, StoreError> {
         let config = &shared.config;
         let liveness = Arc::new(Liveness {
@@ -66,51 +84,26 @@ impl Session {
         };
         let connection =
             Connection::open(address, config.tls.as_ref(), &config.login, on_close).await?;
-        let call = Call {
-            shared,
-            address,
-            // A server without scripts quotes the arguments, and an error must be UTF-8 to be read.
-            stem: b"",
-            clustered: false,
-            importing: false,
-            listening: false,
-            proposal: 0,
+        let Abilities {
+            facts,
+            is_clustered,
+            access,
+        } = handshake::greet(shared, &connection).await?;
+        let replicas = match (&facts, config.replicas) {
+            (Some(facts), _) => facts.replicas,
+            (None, Some(_)) => 0,
+            (None, None) => replicas::probe(&connection).await?,
         };
-        let greeting = [command(&["INFO"]), call.encode(&[], false)];
-        let [info, mut trial] = connection.ask(greeting).await?;
-        if is_script_missing(&trial) {
-            [trial] = connection.ask([call.encode(&[], true)]).await?;
-        }
-        connection.expect::<Value>(trial)?;
-
-        let facts = Facts::parse(&info);
-        let (is_clustered, replicas) = match &facts {
-            Some(facts) => (facts.is_clustered, facts.replicas),
-            None => {
-                shared.warn_once(Gap::Info);
-                let [slots] = connection.ask([command(&["CLUSTER", "SLOTS"])]).await?;
-                let replicas = match config.replicas {
-                    Some(_) => 0,
-                    None => replicas::probe(&connection).await?,
-                };
-                (matches!(slots, Value::Array(_)), replicas)
-            }
-        };
-        let eviction = facts.as_ref().and_then(|facts| facts.eviction.as_ref());
-        if let Some(policy) = eviction.filter(|_| !config.allow_eviction) {
-            return Err(StoreError::config(format!(
-                "Redis at {address} may evict held locks (maxmemory-policy {policy}); set that to \
-                 noeviction, or accept the risk with eviction=allow in the URL"
-            )));
-        }
         if !is_clustered && facts.as_ref().is_some_and(|facts| facts.is_replica) {
             return Err(is_a_replica(address));
         }
-        let stem = config.names.stem(node_id);
+        let has_own_slots = access == KeyAccess::OwnSlots;
+        let stem = config.names.stem(if has_own_slots { node_id } else { "" });
         liveness.is_alive.store(true, Relaxed);
         let opened = Instant::now();
         Ok(Self {
             listener: Listener::start(shared, address, &stem, is_clustered, &liveness),
+            hints: Mutex::new(facts.as_ref().map(hints_from).unwrap_or_default()),
             connection,
             facts,
             is_clustered,
@@ -119,6 +112,10 @@ impl Session {
             shared: shared.clone(),
             liveness,
             stem,
+            access,
+            marker_name: config.names.marker(marker_slot.filter(|_| has_own_slots)),
+            has_marker: !config.grace.is_zero() && (marker_slot.is_some() || !has_own_slots),
+            marker: Mutex::default(),
             facts_read: Mutex::new(opened),
         })
     }
@@ -132,35 +129,83 @@ impl Session {
         self.liveness.end();
     }
 
-    /// Performs the steps and waits for replicas, in one round trip. After an `Err` the session is unfit.
+    /// Performs the steps and waits for replicas, in one round trip. With no steps, it confirms the epoch.
+    /// After an `Err` the session is unfit.
     pub(super) async fn run(
         &self,
         steps: &[Step],
         delivery: Delivery,
-    ) -> Result<(Vec<Outcome>, Result<Acks, StoreError>), StoreError> {
-        let call = Call {
-            shared: &self.shared,
-            address: self.connection.address(),
-            stem: &self.stem,
-            clustered: self.is_clustered,
-            importing: delivery == Delivery::Importing,
-            listening: self.listener.is_listening(),
-            proposal: match delivery {
-                Delivery::Proposing(fence) => fence,
-                _ => 0,
-            },
-        };
+    ) -> Result<Performed, StoreError> {
+        let mut performed = self.exchange(steps, delivery, false).await?;
+        if !performed.clock_jumped {
+            return Ok(performed);
+        }
+        // A new marker starts a grace period, in which a repeated acquire takes its grant back.
+        let is_grant = |outcome: &Outcome| matches!(outcome, Outcome::Granted(_));
+        let granted = steps
+            .iter()
+            .zip(&performed.outcomes)
+            .filter(|(_, outcome)| is_grant(outcome));
+        let granted: Vec<_> = granted.map(|(step, _)| step.clone()).collect();
+        let repeated = Box::pin(self.exchange(&granted, delivery, true)).await?;
+        if steps.is_empty() {
+            return Ok(repeated);
+        }
+        let grants = performed
+            .outcomes
+            .iter_mut()
+            .filter(|outcome| is_grant(outcome));
+        for (outcome, repeated) in grants.zip(repeated.outcomes) {
+            *outcome = repeated;
+        }
+        Ok(performed)
+    }
+
+    async fn exchange(
+        &self,
+        steps: &[Step],
+        delivery: Delivery,
+        replace_marker: bool,
+    ) -> Result<Performed, StoreError> {
+        let sent = Instant::now();
+        let mut expected = locked(&self.marker)
+            .expected(sent)
+            .filter(|_| !replace_marker);
+        let hints = locked(&self.hints).clone();
+        let importing = delivery == Delivery::Importing;
+        let uses_marker = self.has_marker && !importing;
         let per_script = match delivery {
             Delivery::Singly | Delivery::Importing => 1,
             Delivery::Together | Delivery::Proposing(_) => steps.len().max(1),
         };
         let mut outcomes = Vec::with_capacity(steps.len());
-        let mut send_source = false;
-        loop {
+        // Of several scripts the first names the epoch, since an old one only makes holders check again.
+        let (mut epoch, mut clock_jumped, mut send_source) = (None, false, false);
+        'sending: loop {
+            let call = Call {
+                shared: &self.shared,
+                address: self.connection.address(),
+                stem: &self.stem,
+                access: self.access,
+                marker_name: &self.marker_name,
+                marker: match &expected {
+                    _ if !uses_marker => MarkerCheck::Skip,
+                    Some(marker) => MarkerCheck::Expect(marker),
+                    None if replace_marker => MarkerCheck::Replace(&hints),
+                    None => MarkerCheck::Verify(&hints),
+                },
+                importing,
+                listening: self.listener.is_listening(),
+                proposal: match delivery {
+                    Delivery::Proposing(fence) => fence,
+                    _ => 0,
+                },
+            };
             let scripts = steps[outcomes.len()..].chunks(per_script);
-            let mut pipeline = Pipeline::with_capacity(scripts.len() + 2);
+            let scripts = scripts.chain(steps.is_empty().then_some(steps));
+            let mut pipeline = Pipeline::with_capacity(3);
             for (index, steps) in scripts.clone().enumerate() {
-                if call.importing {
+                if importing {
                     pipeline.add_command(command(&["ASKING"]));
                 }
                 pipeline.add_command(call.encode(steps, send_source && index == 0));
@@ -179,20 +224,33 @@ impl Session {
                 self.learn(&info)?;
             }
             let waited = replies.pop_if(|_| awaited > 0);
-            let skipped = usize::from(call.importing);
+            let skipped = usize::from(importing);
             let replies = replies.into_iter().skip(skipped).step_by(1 + skipped);
-            let already_done = outcomes.len();
             for (steps, reply) in scripts.zip(replies) {
                 if is_script_missing(&reply) && !send_source {
-                    break;
+                    // Behind a proxy, this may be the only sign that the server has been replaced.
+                    (expected, send_source) = (None, true);
+                    continue 'sending;
                 }
-                call.decode(steps, reply, &mut outcomes)?;
+                let observed = call.decode(steps, reply, &mut outcomes)?;
+                if observed.is_demoted {
+                    return Err(is_a_replica(self.connection.address()));
+                }
+                let marker = observed.marker.as_ref().unwrap_or(&expected).as_ref();
+                let marker = marker.filter(|_| uses_marker);
+                epoch.get_or_insert(marker.map(|marker| marker.epoch));
+                let mut watch = locked(&self.marker);
+                match watch.shows_jump(&observed, marker) {
+                    true => clock_jumped = true,
+                    false => watch.observe(&observed, marker, sent),
+                }
             }
-            if outcomes.len() == steps.len() {
-                self.check_for_demotion(&outcomes[already_done..])?;
-                return Ok((outcomes, self.confirm(awaited, waited).await?));
-            }
-            send_source = true;
+            return Ok(Performed {
+                outcomes,
+                epoch: epoch.flatten(),
+                acks: self.confirm(awaited, waited).await?,
+                clock_jumped,
+            });
         }
     }
 
@@ -202,7 +260,10 @@ impl Session {
             Some(facts) if facts.is_replica && !self.is_clustered => {
                 return Err(is_a_replica(self.connection.address()));
             }
-            Some(facts) => locked(&self.replicas).online = facts.replicas,
+            Some(facts) => {
+                *locked(&self.hints) = hints_from(&facts);
+                locked(&self.replicas).online = facts.replicas;
+            }
             None => {}
         }
         Ok(())
@@ -216,19 +277,16 @@ impl Session {
         }
         is_due
     }
+}
 
-    fn check_for_demotion(&self, outcomes: &[Outcome]) -> Result<(), StoreError> {
-        let shows_it = |outcome: &Outcome| match outcome {
-            Outcome::Aborted(error) | Outcome::Failed(error) => {
-                errors::is_demotion(&error.to_string())
-            }
-            _ => false,
-        };
-        match outcomes.iter().any(shows_it) {
-            true => Err(is_a_replica(self.connection.address())),
-            false => Ok(()),
-        }
-    }
+fn hints_from(facts: &Facts) -> Arc<ServerHints> {
+    Arc::new(ServerHints {
+        run_id: facts
+            .run_id
+            .matches(|c: char| matches!(c, '0'..='9' | 'a'..='f'))
+            .collect(),
+        never_evicts: facts.never_evicts,
+    })
 }
 
 fn is_script_missing(reply: &Value) -> bool {

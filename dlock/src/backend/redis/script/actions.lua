@@ -1,16 +1,36 @@
 -- What each step does. An action returns nothing when it succeeds, and otherwise its outcome.
 
-local actions = {}
+local actions, NO = {}, 0
 
--- How soon the answer could change with no message, or -1; one holder; and whether it is foreign.
+-- A hold as it may be shown: without its kept value.
+local function shown(hold)
+  return state_of(hold) == DONE and match(hold, '^[^\n]*') or hold
+end
+
+local function kept_value(lock)
+  if state_of(lock.value) ~= DONE then return NO end
+  write_nothing(lock.name)
+  return { 'kept', sub(lock.value, find(lock.value, '\n', 1, true) + 1) }
+end
+
+-- When a hold in this mode will fit, if nothing live is in its way, or -1. A large group is not read for it.
+local function free_in(lock, mode)
+  if lock.count > 16 or (lock.value and is_live(lock.value)) then return -1 end
+  local millis, pick, is_known = nil, mode == lock.mode and math.min or math.max, true
+  each_hold(lock, function(id, its_millis)
+    is_known = is_known and not is_live(id) and state_of(id) ~= DONE
+    millis = pick(millis or its_millis, its_millis)
+  end)
+  return is_known and millis or -1
+end
+
+-- How soon the answer could change with no message, or -1; `free_in`; one holder; and whether it is foreign.
 local function refusal(lock, mode)
-  local first, soon, holder = lock.queue[1], nil, lock.value
+  local first, soon, free, holder = lock.queue[1], nil, -1, shown(lock.value)
   if first and has_room(lock, mode, 0) then
     soon = first.state == CALLED and first.expiry - now or CLAIM_TIME
-  elseif lock.latest then
-    soon = lock.soonest - now
   else
-    soon = call('PTTL', lock.name)
+    soon, free = lock.latest and lock.soonest - now or call('PTTL', lock.name), free_in(lock, mode)
   end
   if lock.latest then
     -- Of any two fields, one is a member.
@@ -18,43 +38,55 @@ local function refusal(lock, mode)
     local index = fields[1] == GROUP and 3 or 1
     holder = fields[index] and fields[index] .. (match(fields[index + 1], '^%d+:(.*)$') or '')
   end
-  return { 'busy', soon, holder or '', lock.foreign and 1 or 0 }
+  return { 'busy', soon, free, holder or '', lock.foreign and 1 or 0 }
 end
 
-local function acquire(lock, id, run, step)
-  local mode, owner = run.mode, owner_of(id)
+-- The option is 'once', or the owner to replace.
+local function acquire(lock, id, run)
+  local mode, owner, replaced = run.mode, owner_of(id), #run.option == 32 and run.option
+  if run.option == 'once' and state_of(lock.value) == DONE then
+    leave_queue(lock, owner)
+    return kept_value(lock)
+  end
   if mode ~= lock.mode and tonumber(mode) and tonumber(lock.mode) then
     return { 'permits', lock.mode }
   end
-  local queue = queue_of(lock)
+  local queue, is_repeat = queue_of(lock), details_of(lock, id)
   if run.action == 'try' and queue[1] and queue[1].owner == OTHERS then leave_queue(lock, OTHERS) end
-  local position = find_place(lock, owner, run.ticket)
-  if not (is_turn_of(lock, mode, position) or details_of(lock, id)) then
+  if replaced then
+    local may_replace = mode == 'x' and lock.value and details_of(lock, 'dlock:' .. replaced .. HELD)
+    if not (is_repeat or may_replace) then return NO end
+  elseif not (is_repeat or is_turn_of(lock, mode, (find_place(lock, owner, run.ticket)))) then
     if run.action ~= 'try' then keep_place(lock, owner, run) end
     return refusal(lock, mode)
   end
-  local range = layout.draw_fences(lock.stem, lock.name)
+  if marker_error then error(marker_error, 0) end
+  if grace_left > 0 then
+    leave_queue(lock, owner)
+    if is_repeat and not replaced then remove_hold(lock, id) end
+    return { 'grace', grace_left }
+  end
+
+  local range = layout.draw_fences(lock)
+  local millis = is_repeat and math.max(run.millis, time_left(lock, id)) or run.millis
   leave_queue(lock, owner)
   if mode == 'x' and queue[1] then id = in_state(id, AWAITED) end
-  put_hold(lock, mode, id, range.details .. run.value, run.millis)
-  report_grant(step, range)
+  put_hold(lock, mode, id, range[3] .. run.text, millis)
+  if reply[1] == 0 then reply[1], reply[2] = range[1], range[2] end
+  if reply[1] ~= range[1] or reply[2] ~= range[2] then return { 'granted', range[1], range[2] } end
 end
 
-actions.try, actions.wait, actions.retry = acquire, acquire, acquire
+actions.try, actions.wait, actions.retry, actions.read = acquire, acquire, acquire, kept_value
 
 function actions.renew(lock, id, run)
   local details = details_of(lock, id)
   if not details then return NO end
-  if run.millis == '0' then return end
-  if lock.value then
-    call('PEXPIRE', lock.name, run.millis)
-  else
-    -- A full server refuses a script's first write if it needs memory, and this one needs none.
-    call('PEXPIRE', lock.name, math.max(lock.latest - now, run.millis))
-    put_hold(lock, lock.mode, id, details, run.millis)
-  end
+  write_nothing(lock.name)
+  local millis = math.max(run.millis, time_left(lock, id), 1)
+  put_hold(lock, lock.mode, lock.value and sub(lock.value, 1, ID_LENGTH) or id, details, millis)
 end
 
+-- The option is the state in which the key stays taken, and the text is the value to keep.
 function actions.release(lock, id, run)
   leave_queue(lock, owner_of(id))
   if run.millis == '0' then
@@ -62,32 +94,48 @@ function actions.release(lock, id, run)
     if layout.announce_release(lock.name) then let_others_go_first(lock) end
     return
   end
-  -- The rest of a minimum hold is kept under an id that no renewal or release matches.
   local details = details_of(lock, id)
+  if run.option == DONE then
+    if sub(lock.value or '', 1, ID_LENGTH) == in_state(id, DONE) then return write_nothing(lock.name) end
+    details, should_sweep = details and lock.value and match(details, '^[^\n]*') .. '\n' .. run.text, true
+  end
   if not details then return NO end
-  put_hold(lock, lock.mode, in_state(id, KEPT), details, run.millis)
-  if lock.latest then remove_hold(lock, id) end
+  retire_hold(lock, id, run.option, details, run.millis)
+  wake_all(lock)
 end
 
-function actions.force(lock)
-  if lock.count == 0 then return NO end
-  local function dismiss(id)
-    tell(owner_of(id), 'l' .. owner_of(id) .. lock.name)
+-- The option is 'all', 'value' or 'dlock:<owner>'. A live hold keeps its place for the run's milliseconds.
+function actions.force(lock, _, run)
+  local grace, removed, longest, is_revoked = run.millis + 0, 0, 0, false
+  if lock.foreign and run.option == 'all' then
+    removed = 1
+    vacate(lock)
   end
-  if lock.value then dismiss(lock.value) elseif lock.latest then each_member(lock, dismiss) end
-  vacate(lock)
-  layout.announce_release(lock.name)
+  each_hold(lock, function(id, millis, details)
+    local owner, state = owner_of(id), state_of(id)
+    if not (run.option == 'all' or run.option == 'dlock:' .. owner or (run.option == 'value' and state == DONE)) then return end
+    if state == GRACE and grace > 0 then
+      longest = math.max(longest, millis)
+      return
+    end
+    removed, millis = 1, is_live(id) and math.min(grace, math.max(millis, 1)) or 0
+    if is_live(id) then
+      if not is_revoked then count_revocation() end
+      is_revoked = true
+      tell(owner, 'l' .. owner .. lock.name)
+    end
+    if millis > 0 then retire_hold(lock, id, GRACE, details, millis) else remove_hold(lock, id) end
+    longest = math.max(longest, millis)
+  end)
+  if removed == 1 and lock.count == 0 then layout.announce_release(lock.name) end
+  if removed == 1 and longest > 0 then wake_all(lock) end
+  return { 'forced', removed, longest }
 end
 
 function actions.inspect(lock)
   local holds, waiters = {}, 0
-  if lock.latest then
-    each_member(lock, function(id, expiry, details)
-      holds[#holds + 1] = { id .. details, expiry - now }
-    end)
-  elseif lock.count > 0 then
-    holds[1] = { lock.value or '', call('PTTL', lock.name) }
-  end
+  if lock.foreign then holds[1] = { '', call('PTTL', lock.name) } end
+  each_hold(lock, function(id, millis, details) holds[#holds + 1] = { shown(id .. details), millis } end)
   for _, place in ipairs(queue_of(lock)) do
     if place.owner ~= OTHERS then waiters = waiters + 1 end
   end
@@ -103,10 +151,9 @@ end
 -- Redlock: copies a hold that a majority has confirmed to a server that lacks it.
 function actions.refill(lock, id, run)
   if not (has_room(lock, run.mode, 0) or details_of(lock, id)) then return NO end
-  local fence = tonumber(run.fence)
-  layout.raise_fence(lock.stem, fence + PROPOSED_SPARES)
+  layout.raise_fence(lock.stem, run.fence + PROPOSED_SPARES)
   leave_queue(lock, owner_of(id))
-  put_hold(lock, run.mode, id, new_range(fence, 0).details .. run.value, run.millis)
+  put_hold(lock, run.mode, id, run.fence .. ':' .. digits(now) .. ':' .. run.text, run.millis)
 end
 
 -- Redlock: gives back a vote that made no majority. The fence tells it from the owner's later votes.
@@ -119,24 +166,24 @@ end
 local locks, changed = {}, {}
 
 local function perform(run, step)
-  local name = names[step]
-  local lock = locks[name] or load_lock(name, stem_of(step))
+  local name = names[LOCKS + step]
+  local lock = locks[name] or load_lock(name, clustered and ARGV[IDS + count + step] or STEM)
   locks[name] = lock
-  if run.action ~= 'renew' and run.action ~= 'inspect' then changed[name] = lock end
-  return actions[run.action](lock, ARGV[IDS + step], run, step)
+  if run.action ~= 'renew' and run.action ~= 'inspect' and run.action ~= 'read' then changed[name] = lock end
+  return actions[run.action](lock, ARGV[IDS + step], run)
 end
 
 local last = 0
 for at = first_run, #ARGV, RUN_LENGTH do
-  local first, run = last + 1, {}
+  local first, run = last + 1, { millis = ARGV[at + 2], text = ARGV[at + 3] }
   last = tonumber(ARGV[at])
-  run.action, run.mode, run.millis, run.fence, run.ticket, run.value = unpack(ARGV, at + 1, at + 6)
+  run.action, run.mode, run.fence, run.ticket, run.option = match(ARGV[at + 1], '^. (%a+) (%w+) (%d+) (%d+) (.*)$')
   for step = first, last do
     if not left or left[step] then
       local succeeded, outcome = pcall(perform, run, step)
       if not succeeded then
         -- What was read of the lock may no longer be what is stored.
-        locks[names[step]], changed[names[step]] = nil, nil
+        locks[names[LOCKS + step]], changed[names[LOCKS + step]] = nil, nil
         outcome = { 'error', type(outcome) == 'table' and outcome.err or tostring(outcome) }
       end
       if outcome then report(step, outcome) end
@@ -144,4 +191,12 @@ for at = first_run, #ARGV, RUN_LENGTH do
   end
 end
 for _, lock in pairs(changed) do pcall(serve_queue, lock) end
+
+-- A call with no steps is a confirmation, which must count only where a renewal would.
+if count == 0 then
+  if marker_error then error(marker_error, 0) end
+  if marker then write_nothing() end
+end
+-- Loading a group drops its expired members.
+if ledger and should_sweep then pcall(sweep_ledger, load_lock) end
 return reply

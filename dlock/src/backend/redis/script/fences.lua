@@ -2,30 +2,27 @@
 -- The counter leads the clock by at most LEAD, so a wiped server can start again beyond it.
 
 local LEAD, SPARES, PROPOSED_SPARES = 1000, 511, 63
-local ranges, last_range, last_top = {}, nil, nil
+-- For each counter, what this call has drawn from it: { fence, spares, '<fence>:<granted at>:' }.
+local ranges = {}
 
-local function read_counter(name)
-  local counter = tonumber(call('MGET', name)[1])
-  return counter and counter >= 0 and counter < 2 ^ 53 - LEAD and math.floor(counter)
-end
-
--- One range serves every grant under a stem.
-local function draw_fences(stem)
-  if ranges[stem] then return ranges[stem] end
-  local name = stem .. 'fence'
-  local counter = read_counter(name) or micros + LEAD
-  local fence, spares = math.max(counter + 1, micros), SPARES
-  if proposal > 0 then
+-- One range serves every grant that uses the counter `name`.
+local function draw_fences(name)
+  if ranges[name] then return ranges[name] end
+  local counter = tonumber(clustered and call('MGET', name)[1] or values[2] or '')
+  if not (counter and counter >= 0 and counter < 2 ^ 53 - LEAD) then counter = micros + LEAD end
+  local fence, spares = counter - counter % 1 + 1, SPARES
+  if find(settings, 'P', 1, true) then
     -- Redlock's servers should draw the same fence, which their own clocks would not give them.
-    fence, spares = counter + 1, PROPOSED_SPARES
+    local proposal = match(settings, ' %d+ (%d+) ') + 0
     if proposal > counter and proposal <= micros + LEAD then fence = proposal end
+    spares = PROPOSED_SPARES
+  elseif fence < micros then
+    fence = micros
   end
-  spares = math.max(0, math.min(spares, micros + LEAD - fence))
-  if not (last_range and last_range.fence == fence and last_range.spares == spares) then
-    last_range, last_top = new_range(fence, spares), digits(fence + spares)
-  end
-  call('SET', name, last_top)
-  ranges[stem] = last_range
-  return last_range
+  if fence + spares > micros + LEAD then spares = math.max(0, micros + LEAD - fence) end
+  call('SET', name, digits(fence + spares))
+  local range = { fence, spares, digits(fence) .. ':' .. digits(now) .. ':' }
+  ranges[name] = range
+  return range
 end
 

@@ -27,9 +27,12 @@ function layout.announce_release(name)
   return plain + sharded > 0
 end
 
-function layout.draw_fences(_, name)
-  local top = call('INCRBY', beside('redisson_lock_token', name), 1 + SPARES)
-  assert(top > SPARES and top < 2 ^ 53, 'the fence counter is out of range')
-  return new_range(top - SPARES, SPARES)
+-- The counter is brought up to the clock, so that fences keep rising if it is lost.
+function layout.draw_fences(lock)
+  local counter = beside('redisson_lock_token', lock.name)
+  local top = call('INCRBY', counter, 1 + SPARES)
+  if top - SPARES < micros then top = call('INCRBY', counter, digits(micros + SPARES - top)) end
+  assert(top < 2 ^ 53, 'the fence counter is out of range')
+  return { top - SPARES, SPARES, digits(top - SPARES) .. ':' .. digits(now) .. ':' }
 end
 

@@ -1,6 +1,10 @@
 -- The default layout: an exclusive hold is a string, as with clients that use SET NX PX.
 
-local layout = { type = 'string', draw_fences = draw_fences }
+local layout = { type = 'string' }
+
+function layout.draw_fences(lock)
+  return draw_fences(lock.stem .. 'fence')
+end
 
 function layout.read(name)
   return call('GET', name)
@@ -21,6 +25,8 @@ end
 
 function layout.raise_fence(stem, fence)
   local name = stem .. 'fence'
-  if (read_counter(name) or 0) < fence then call('SET', name, digits(fence)) end
+  if (tonumber(call('MGET', name)[1] or '') or 0) >= fence then return end
+  values[2] = digits(fence)
+  call('SET', name, values[2])
 end
 

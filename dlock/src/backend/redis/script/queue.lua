@@ -9,8 +9,8 @@ local CLAIM_TIME = 500
 -- The place that lets another library's waiters go first, and how long it lasts.
 local OTHERS, OTHERS_TIME = '0', 20
 
-local own_state = find(flags, 'l', 1, true) and LISTENING or POLLING
-local importing = find(flags, 'i', 1, true)
+local own_state = find(settings, 'L', 1, true) and LISTENING or POLLING
+local importing = find(settings, 'I', 1, true)
 
 local function queue_name(lock)
   return lock.stem .. 'queue:' .. lock.name
@@ -91,6 +91,11 @@ local function tell(owner, message)
   return try('PUBLISH', STEM .. 'client:' .. sub(owner, 1, 16), message)
 end
 
+-- For when the key will be free sooner than its waiters were told, or has a value for them.
+local function wake_all(lock)
+  for _, place in ipairs(queue_of(lock)) do tell(place.owner, 'w' .. lock.name) end
+end
+
 local function let_others_go_first(lock)
   local queue = queue_of(lock)
   if queue[1] then tell(queue[1].owner, 'w' .. lock.name) end
@@ -118,7 +123,7 @@ local function call_waiters(lock)
   return called
 end
 
--- After a lock's last step: keeps newcomers from taking the short way past its waiters.
+-- After a lock's last step: keeps newcomers from taking the shortcut past its waiters.
 local function serve_queue(lock)
   local queue = queue_of(lock)
   local called = call_waiters(lock)
@@ -127,7 +132,7 @@ local function serve_queue(lock)
     layout.write(lock.name, RESERVED, CLAIM_TIME)
   elseif lock.reserved and not queue[1] then
     vacate(lock)
-  elseif queue[1] and lock.value and sub(lock.value, ID_LENGTH, ID_LENGTH) == HELD then
+  elseif queue[1] and lock.value and state_of(lock.value) == HELD then
     layout.mark(lock.name, AWAITED)
   end
 end

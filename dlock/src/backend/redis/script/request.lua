@@ -1,50 +1,56 @@
--- Reads the request. The files of this folder are joined into one script, with this one first.
+-- Reads the request. The files of this folder are joined into one script, with this one first. Lua pays
+-- only for the lines that it runs, so a call that ends in `uncontended.lua` costs what a tiny script does.
 --
--- KEYS     the name of each step's lock
--- ARGV     the number of steps, the flags, the proposed fence, the stem of auxiliary names, '<pid>:<host>',
+-- KEYS     the marker, the fence counter and each step's lock. A strict server is told the other keys too.
+-- ARGV     the number of steps, and how many of the first are about a hold that exists,
+--          the marker that the client expects, '' to have it verified, or '-' to use none,
+--          '<flags> <grace> <proposed fence> <database> <run id>', with the flags that `call.rs` lists,
+--          the stem of auxiliary names,
 --          each step's id, 'dlock:<owner>=',
---          on a cluster, each step's own stem and then its name, since KEYS cannot span slots,
---          for each run of steps that differ only in name and id: its last step, action, mode,
---          milliseconds, fence, ticket and value.
--- Returns  a fence, its spares, and then an index and an outcome for each step that did not simply
---          succeed, or was granted another fence.
+--          on a cluster, each step's own stem and then what KEYS would hold, since KEYS cannot span slots,
+--          for each run of steps that differ only in name and id: its last step,
+--          '<shortcut> <action> <mode> <fence> <ticket> <option>', milliseconds, and the text to store.
+-- Returns  a fence, its spares, the time, and then an index and an outcome for each step that did not simply
+--          succeed, or was granted another fence. Index 0 has the marker, if it was verified.
 
 local ARGV, call, try = ARGV, redis.call, redis.pcall
 local find, format, match, sub = string.find, string.format, string.match, string.sub
 
-local count, flags, proposal, STEM, PROCESS = ARGV[1] + 0, ARGV[2], ARGV[3] + 0, ARGV[4], ARGV[5]
-local IDS, ID_LENGTH, RUN_LENGTH = 5, 39, 7
-local clustered = find(flags, 'c', 1, true)
+local count, existing, expected, settings, STEM = ARGV[1] + 0, ARGV[2] + 0, ARGV[3], ARGV[4], ARGV[5]
+-- A step's id is ARGV[IDS + step], and its lock is names[LOCKS + step].
+local IDS, LOCKS, ID_LENGTH, RUN_LENGTH = 5, 2, 39, 4
+local clustered = find(settings, 'C', 1, true)
 
-local names, first_run = KEYS, IDS + count + 1
+-- `values` has what is stored under the first names, where that is a string.
+local names, first_run, values = KEYS, IDS + count + 1, nil
 if clustered then
-  names, first_run = { unpack(ARGV, IDS + 2 * count + 1, IDS + 3 * count) }, IDS + 3 * count + 1
+  first_run, values = IDS + 3 * count + LOCKS + 1, {}
+  names = { unpack(ARGV, IDS + 2 * count + 1, first_run - 1) }
+  values[1] = try('MGET', names[1])[1]
+  for index = LOCKS + 1, LOCKS + existing do values[index] = try('MGET', names[index])[1] end
+else
+  values = call('MGET', unpack(names, 1, LOCKS + existing))
 end
+local MARKER = names[1]
 
 -- The steps that are still to be performed. If this is nil, all are.
 local left
+local reply = { 0, 0, 0 }
 
-local time = call('TIME')
-local micros = time[1] * 1000000 + time[2]
-local now = (micros - micros % 1000) / 1000
-
-local reply, NO = { 0, 0 }, 0
-
-local function report(step, outcome)
-  reply[#reply + 1] = step
-  reply[#reply + 1] = outcome
-end
-
-local function report_grant(step, range)
-  if reply[1] == 0 then
-    reply[1], reply[2] = range.fence, range.spares
-  elseif reply[1] ~= range.fence or reply[2] ~= range.spares then
-    report(step, { 'granted', range.fence, range.spares })
+local micros, now
+local function read_clock()
+  if now then return end
+  local time = try('TIME')
+  if time[2] then
+    micros = time[1] * 1000000 + time[2]
+  else
+    -- Where scripts may not ask the time, it is told by what is left of a key that expires in the far future.
+    local name, far = MARKER .. ':clock', '9000000000000'
+    if call('PTTL', name) < 0 then call('SET', name, '', 'PXAT', far) end
+    micros = (far - call('PTTL', name)) * 1000
   end
-end
-
-local function stem_of(step)
-  return clustered and ARGV[IDS + count + step] or STEM
+  now = (micros - micros % 1000) / 1000
+  reply[3] = now
 end
 
 -- Lua's own conversion would round a fence, '%.0f' is slow, and '%d' may have only 32 bits.
@@ -52,10 +58,5 @@ local function digits(number)
   local low = number % 1e9
   if low == number then return format('%d', low) end
   return format('%d%09d', (number - low) / 1e9, low)
-end
-
--- `details` is what a hold records after its id.
-local function new_range(fence, spares)
-  return { fence = fence, spares = spares, details = digits(fence) .. ':' .. digits(now) .. ':' .. PROCESS }
 end
 

@@ -220,7 +220,7 @@ impl Cluster {
             let new = |address: &Address| {
                 let location = Location::Fixed(address.clone());
                 Shard::new(
-                    Node::new(&self.shared, location, String::new()),
+                    Node::new(&self.shared, location, String::new(), None),
                     address.clone(),
                 )
             };
@@ -233,7 +233,7 @@ impl Cluster {
 
     fn shard_for(self: &Arc<Self>, range: &Range) -> Arc<Shard> {
         let location = Location::Supervised(Box::new(PeerPrimaries::new(self, range)));
-        let node = Node::new(&self.shared, location, range.id.clone());
+        let node = Node::new(&self.shared, location, range.id.clone(), None);
         Shard::new(node, range.primary.clone())
     }
 

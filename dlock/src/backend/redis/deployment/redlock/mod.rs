@@ -20,7 +20,7 @@ use self::pending::PendingReleases;
 use self::tally::{Ballot, Patience, Tally};
 use crate::Mode;
 use crate::backend::redis::config::Address;
-use crate::backend::redis::node::{Delivery, Location, Node, Session};
+use crate::backend::redis::node::{Delivery, Location, Node, Report, Session};
 use crate::backend::redis::step::{Action, Outcome, Step, run_unless_refused};
 use crate::backend::redis::{Shared, locked, shrink_if_sparse};
 use crate::backend::{Context, Key, Owner, StoreError, StoreErrorKind};
@@ -62,7 +62,7 @@ struct Vote {
 impl Redlock {
     pub fn new(shared: &Arc<Shared>, servers: Vec<Address>, max_lease: Duration) -> Arc<Self> {
         let server = |address| {
-            let node = Node::new(shared, Location::Fixed(address), String::new());
+            let node = Node::new(shared, Location::Fixed(address), String::new(), None);
             Server {
                 pending_releases: PendingReleases::new(node.clone(), max_lease),
                 node,
@@ -136,10 +136,11 @@ impl Redlock {
                 "Redlock has no semaphores, since different majorities could admit too many holders",
             ))
         } else {
-            (task.duration > self.max_lease).then(|| {
+            let longest = task.duration.max(task.min_hold);
+            (longest > self.max_lease).then(|| {
                 StoreError::config(format!(
                     "a lease or minimum hold of {} is longer than the URL's max_lease of {}",
-                    humantime::format_duration(task.duration),
+                    humantime::format_duration(longest),
                     humantime::format_duration(self.max_lease),
                 ))
             })
@@ -233,7 +234,9 @@ impl Redlock {
         let answer = async {
             let _turn = (backlog.try_acquire())
                 .map_err(|_| StoreError::unavailable("a Redlock server is too far behind"))?;
-            let (outcomes, session) = node.run_and_tell_session(steps, delivery).await?;
+            let Report {
+                outcomes, session, ..
+            } = node.perform(steps, delivery).await?;
             self.check_independence(server, &session)?;
             Ok((outcomes, self.is_young(&session)))
         };

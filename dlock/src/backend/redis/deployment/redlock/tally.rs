@@ -1,8 +1,10 @@
 //! What the servers' answers to one step add up to.
 
+use std::time::Duration;
+
 use crate::backend::redis::deployment::most_telling;
-use crate::backend::redis::step::{Action, Fences, Outcome, State};
-use crate::backend::{StoreError, StoreErrorKind};
+use crate::backend::redis::step::{Action, Fences, LockState, Outcome};
+use crate::backend::{Forced, StoreError, StoreErrorKind};
 
 /// One server's answer to a list of steps.
 pub(super) struct Ballot {
@@ -38,13 +40,15 @@ impl Tally<'_> {
         match action {
             Action::Try | Action::Wait | Action::Retry => match self.grant() {
                 Some(fences) => (Outcome::Granted(fences), Patience::None),
+                None if no == 0 && has_quorum && !self.grace_left().is_zero() => {
+                    (Outcome::InGrace(self.grace_left()), Patience::Brief)
+                }
                 None if is_hopeless => (self.refusal(), Patience::None),
                 None if no > 0 && has_quorum => (self.refusal(), Patience::Brief),
                 None => self.undecided(),
             },
             Action::Inspect if has_quorum => (Outcome::State(self.state().into()), Patience::Brief),
-            Action::Force if has_quorum && yes > 0 => (Outcome::Done, Patience::Brief),
-            Action::Force if has_quorum => (Outcome::Missing, Patience::Brief),
+            Action::Force if has_quorum => (Outcome::Forced(self.forced()), Patience::Brief),
             // While servers are young, the next owner needs every one of them to be free.
             Action::Release
                 if yes >= self.majority() && self.ballots.iter().any(|b| b.is_young) =>
@@ -83,6 +87,25 @@ impl Tally<'_> {
         })
     }
 
+    fn grace_left(&self) -> Duration {
+        let left = self.answers().filter_map(|(_, outcome)| match outcome {
+            Outcome::InGrace(left) => Some(*left),
+            _ => None,
+        });
+        left.min().unwrap_or_default()
+    }
+
+    fn forced(&self) -> Forced {
+        let none = Forced::new(false, Duration::ZERO);
+        self.answers()
+            .fold(none, |all, (_, outcome)| match outcome {
+                Outcome::Forced(one) => {
+                    Forced::new(all.removed || one.removed, all.free_in.max(one.free_in))
+                }
+                _ => all,
+            })
+    }
+
     fn refusal(&self) -> Outcome {
         let refusals = self.answers().filter_map(|(_, outcome)| match outcome {
             Outcome::Busy(refusal) => Some(refusal),
@@ -97,7 +120,7 @@ impl Tally<'_> {
     }
 
     /// The holds that enough servers show to keep anyone else from a majority.
-    fn state(&self) -> State {
+    fn state(&self) -> LockState {
         let states = self.answers().filter_map(|(_, outcome)| match outcome {
             Outcome::State(state) => Some(state),
             _ => None,
@@ -110,7 +133,7 @@ impl Tally<'_> {
         let holds = by_owner
             .filter(|copies| copies.len() + unheard >= self.majority())
             .map(|copies| copies[copies.len() / 2].clone());
-        State {
+        LockState {
             holds: holds.collect(),
             waiters: states.map(|state| state.waiters).max().unwrap_or(0),
         }

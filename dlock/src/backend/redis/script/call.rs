@@ -1,0 +1,235 @@
+//! Writes a call of the script.
+
+use std::fmt::Write;
+
+use redis::Cmd;
+
+use super::{Marker, Script, record};
+use crate::Mode;
+use crate::backend::redis::Shared;
+use crate::backend::redis::config::{Address, Layout};
+use crate::backend::redis::names::slot_of;
+use crate::backend::redis::step::{Action, Detail, Step, Task};
+use crate::backend::{ForceTarget, KeepAs};
+
+/// What the script is told besides its steps.
+#[derive(Clone, Copy)]
+pub(in crate::backend::redis) struct Call<'a> {
+    pub shared: &'a Shared,
+    pub address: &'a Address,
+    pub stem: &'a [u8],
+    pub access: KeyAccess,
+    pub marker_name: &'a [u8],
+    pub marker: MarkerCheck<'a>,
+    /// The slot is still on its way to this node, so only the lock's own key may be touched.
+    pub importing: bool,
+    /// This client would hear a message.
+    pub listening: bool,
+    /// The fence to grant if it is high enough, or zero.
+    pub proposal: u64,
+}
+
+/// Which keys a server lets a script reach.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::backend::redis) enum KeyAccess {
+    Any,
+    /// Those in any slot of this node of a cluster, but it may declare the keys of only one slot.
+    OwnSlots,
+    /// Only those that it declares.
+    Declared,
+}
+
+/// What the script does about the marker.
+#[derive(Clone, Copy)]
+pub(in crate::backend::redis) enum MarkerCheck<'a> {
+    Skip,
+    /// It verifies the marker only if it is not this one, whose grace period is over.
+    Expect(&'a Marker),
+    Verify(&'a ServerHints),
+    /// It writes a new one, because the server's clock has jumped.
+    Replace(&'a ServerHints),
+}
+
+/// What `INFO` told the client, for a server that refuses it in scripts.
+#[derive(Clone, Debug, Default)]
+pub(in crate::backend::redis) struct ServerHints {
+    /// Hex digits, or empty.
+    pub run_id: String,
+    pub never_evicts: bool,
+}
+
+impl Call<'_> {
+    /// With `send_source`, the command also loads the script, which the server has been found to lack.
+    pub fn encode(&self, steps: &[Step], send_source: bool) -> Cmd {
+        let script = Script::of(self.shared.config.layout);
+        let on_cluster = self.access == KeyAccess::OwnSlots;
+        let per_step = if on_cluster { 4 } else { 2 };
+        let mut command = Cmd::with_capacity(24 + per_step * steps.len(), 384 + 96 * steps.len());
+        match send_source {
+            true => command.arg("EVAL").arg(script.source),
+            false => command.arg("EVALSHA").arg(&*script.hash),
+        };
+        let mut name = Vec::with_capacity(128);
+        self.declare_keys(steps, &mut name, &mut command);
+
+        let is_about_a_hold =
+            |step: &&Step| matches!(step.task.action, Action::Release | Action::Renew);
+        command.arg(steps.len());
+        command.arg(steps.iter().take_while(is_about_a_hold).count());
+        command.arg(match self.marker {
+            MarkerCheck::Skip => "-",
+            MarkerCheck::Expect(marker) => &marker.text,
+            MarkerCheck::Verify(_) | MarkerCheck::Replace(_) => "",
+        });
+        let mut text = String::with_capacity(96);
+        self.write_settings(send_source, &mut text);
+        command.arg(&text).arg(self.stem);
+        for step in steps {
+            command.arg(record::id(step.owner).as_slice());
+        }
+        if on_cluster {
+            let names = &self.shared.config.names;
+            for step in steps {
+                names.write_lock(&step.key, &mut name);
+                names.write_slot_stem(slot_of(&name), &mut name);
+                command.arg(name.as_slice());
+            }
+            self.add_names(steps, &mut name, &mut command);
+        }
+        let mut last = 0;
+        for run in steps.chunk_by(|a, b| a.task == b.task) {
+            last += run.len();
+            let task = &run[0].task;
+            write_task(task, &mut text);
+            command.arg(last).arg(&text);
+            command.arg(task.duration.as_nanos().div_ceil(1_000_000));
+            self.write_stored_text(task, &mut text);
+            command.arg(&text);
+        }
+        command
+    }
+
+    /// The marker comes first, so a proxy that routes a script by its first key sends all of them to one server.
+    fn declare_keys(&self, steps: &[Step], name: &mut Vec<u8>, command: &mut Cmd) {
+        let config = &self.shared.config;
+        match (self.access, steps) {
+            (KeyAccess::Any, _) => {
+                command.arg(2 + steps.len());
+                self.add_names(steps, name, command);
+            }
+            (KeyAccess::OwnSlots, [step]) => {
+                config.names.write_lock(&step.key, name);
+                command.arg(1).arg(name.as_slice());
+            }
+            (KeyAccess::OwnSlots, _) => {
+                command.arg(0);
+            }
+            (KeyAccess::Declared, _) => {
+                let mut others = vec![
+                    [self.marker_name, b":holds"].concat(),
+                    [self.marker_name, b":clock"].concat(),
+                ];
+                for step in steps {
+                    config.names.write_lock(&step.key, name);
+                    others.push([self.stem, b"queue:", name].concat());
+                    if config.layout == Layout::Redisson {
+                        others.push(
+                            config
+                                .names
+                                .redisson("redisson_lock_token", &step.key)
+                                .into(),
+                        );
+                    }
+                }
+                command.arg(2 + steps.len() + others.len());
+                self.add_names(steps, name, command);
+                command.arg(others);
+            }
+        }
+    }
+
+    /// The script's `names`: the marker, the fence counter and the locks.
+    fn add_names(&self, steps: &[Step], name: &mut Vec<u8>, command: &mut Cmd) {
+        name.clear();
+        name.extend_from_slice(self.stem);
+        name.extend_from_slice(b"fence");
+        command.arg(self.marker_name).arg(name.as_slice());
+        for step in steps {
+            self.shared.config.names.write_lock(&step.key, name);
+            command.arg(name.as_slice());
+        }
+    }
+
+    fn write_settings(&self, lacked_script: bool, text: &mut String) {
+        let hints = match self.marker {
+            MarkerCheck::Verify(hints) | MarkerCheck::Replace(hints) => Some(hints),
+            MarkerCheck::Skip | MarkerCheck::Expect(_) => None,
+        };
+        let expects_ledger =
+            matches!(self.marker, MarkerCheck::Expect(marker) if marker.has_ledger());
+        let flags = [
+            ('C', self.access == KeyAccess::OwnSlots),
+            ('E', expects_ledger),
+            ('I', self.importing),
+            ('J', matches!(self.marker, MarkerCheck::Replace(_))),
+            ('K', hints.is_some_and(|hints| hints.never_evicts)),
+            ('L', self.listening),
+            ('N', lacked_script),
+            ('P', self.proposal > 0),
+        ];
+        text.extend(
+            flags
+                .iter()
+                .filter_map(|(flag, is_set)| is_set.then_some(flag)),
+        );
+        let config = &self.shared.config;
+        let (grace, database) = (config.grace.as_millis(), config.login.database);
+        let run_id = hints.map_or("", |hints| &hints.run_id);
+        let _ = write!(text, " {grace} {} {database} {run_id}", self.proposal);
+    }
+
+    /// The end of a new hold's text, or the value to keep.
+    fn write_stored_text(&self, task: &Task, text: &mut String) {
+        text.clear();
+        match (&task.detail, task.action) {
+            (Detail::Keep(KeepAs::Value(value)), _) => text.push_str(value),
+            (_, Action::Try | Action::Wait | Action::Retry | Action::Stamp | Action::Refill) => {
+                let (note, value) = (task.note.as_deref(), task.value.as_deref());
+                record::write_holder(&self.shared.process, note, value, text);
+            }
+            _ => {}
+        }
+    }
+}
+
+fn write_task(task: &Task, text: &mut String) {
+    text.clear();
+    let _ = write!(text, "{} {} ", shortcut(task), task.action.name());
+    let _ = match task.mode {
+        Mode::Exclusive => text.write_char('x'),
+        Mode::Shared => text.write_char('s'),
+        Mode::Counted { permits } => write!(text, "{permits}"),
+    };
+    let _ = write!(text, " {} {} ", task.fence, task.ticket);
+    match &task.detail {
+        Detail::None => {}
+        Detail::Once => text.push_str("once"),
+        Detail::Replaces(owner) => text.push_str(&owner.to_string()),
+        Detail::Keep(reason) => text.push(record::state_for(reason)),
+        Detail::Force(ForceTarget::All) => text.push_str("all"),
+        Detail::Force(ForceTarget::Value) => text.push_str("value"),
+        // Prefixed, so that no id can be taken for one of the words above.
+        Detail::Force(ForceTarget::Holder(id)) => text.extend(["dlock:", id]),
+    }
+}
+
+/// The branch of `uncontended.lua` that may finish the task.
+fn shortcut(task: &Task) -> char {
+    match (task.action, &task.detail) {
+        _ if task.mode != Mode::Exclusive => '-',
+        (Action::Try | Action::Wait, Detail::None | Detail::Once) => 'a',
+        (Action::Release, Detail::None) => 'd',
+        (Action::Renew, _) if !task.duration.is_zero() => 'r',
+        _ => '-',
+    }
+}

@@ -1,0 +1,209 @@
+//! Reads the script's reply.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::Arc;
+use std::time::Duration;
+
+use redis::Value;
+
+use super::{Call, record};
+use crate::backend::redis::errors;
+use crate::backend::redis::step::{Fences, LockState, Outcome, Refusal, Step};
+use crate::backend::redis::transport::parse;
+use crate::backend::{Forced, StoreError};
+use crate::{Holder, Mode};
+
+/// The longest that a waiter goes without asking again, when a message should wake it first.
+const PATIENT_POLL: Duration = Duration::from_secs(2);
+/// The same when no message will come. It is well within the time that a called waiter has.
+const EAGER_POLL: Duration = Duration::from_millis(50);
+
+/// What a reply says about the server itself.
+#[derive(Debug, Default)]
+pub(in crate::backend::redis) struct Observed {
+    /// The server's clock in milliseconds, if the script read it.
+    pub now: Option<u64>,
+    /// Set if the marker is not known to be the expected one. `Some(None)` means that it could not be read
+    /// or written.
+    pub marker: Option<Option<Marker>>,
+    /// The server has become a replica.
+    pub is_demoted: bool,
+}
+
+/// A server's marker, as `marker.lua` describes it.
+#[derive(Clone, Debug)]
+pub(in crate::backend::redis) struct Marker {
+    pub text: Arc<str>,
+    /// The id of its epoch.
+    pub epoch: u64,
+    pub is_in_grace: bool,
+}
+
+impl Marker {
+    pub fn has_ledger(&self) -> bool {
+        self.text.split(' ').nth(2) == Some("e")
+    }
+
+    /// Whether the two differ at most in their count of revocations.
+    pub fn began_with(&self, other: &Self) -> bool {
+        self.text.split(' ').next() == other.text.split(' ').next()
+    }
+}
+
+impl Call<'_> {
+    /// Adds one outcome for each step. With no steps, a failure of the script is the `Err`.
+    pub fn decode(
+        &self,
+        steps: &[Step],
+        reply: Value,
+        outcomes: &mut Vec<Outcome>,
+    ) -> Result<Observed, StoreError> {
+        let mut observed = Observed::default();
+        let mut items = match reply {
+            Value::Array(items) => items.into_iter(),
+            Value::ServerError(error) => {
+                let text = errors::text_of(&error);
+                let outcome = self.rejection(&text);
+                if steps.is_empty() {
+                    return Err(outcome.into_error());
+                }
+                outcomes.extend(steps.iter().map(|_| outcome.clone()));
+                observed.marker = Some(None);
+                observed.is_demoted = errors::is_demotion(&text);
+                return Ok(observed);
+            }
+            _ => return Err(errors::unexpected_reply()),
+        };
+        let fences = Fences {
+            first: next(&mut items)?,
+            spares: next(&mut items)?,
+        };
+        observed.now = Some(next(&mut items)?).filter(|&now| now > 0);
+        let start = outcomes.len();
+        outcomes.extend(steps.iter().map(|step| match step.task.action.acquires() {
+            true => Outcome::Granted(fences),
+            false => Outcome::Done,
+        }));
+        while items.len() > 0 {
+            let Some(index) = next::<usize>(&mut items)?.checked_sub(1) else {
+                observed.marker = Some(decode_marker(next(&mut items)?));
+                continue;
+            };
+            let (step, outcome) =
+                (steps.get(index).zip(items.next())).ok_or_else(errors::unexpected_reply)?;
+            outcomes[start + index] = self.decode_outcome(step, outcome, &mut observed)?;
+        }
+        Ok(observed)
+    }
+
+    fn rejection(&self, text: &str) -> Outcome {
+        let target = || {
+            let (host, port) = text.rsplit_once(' ')?.1.rsplit_once(':')?;
+            Some(self.address.peer(host, port.parse().ok()?))
+        };
+        match (text.split(' ').next(), target()) {
+            (Some("MOVED"), _) => Outcome::Moved,
+            (Some("ASK"), Some(target)) => Outcome::Migrating(target.into()),
+            _ => Outcome::Failed(errors::from_server(self.address, text)),
+        }
+    }
+
+    fn decode_outcome(
+        &self,
+        step: &Step,
+        outcome: Value,
+        observed: &mut Observed,
+    ) -> Result<Outcome, StoreError> {
+        let items = &mut match outcome {
+            Value::Int(0) => return Ok(Outcome::Missing),
+            Value::Array(items) => items.into_iter(),
+            _ => return Err(errors::unexpected_reply()),
+        };
+        Ok(match (next::<String>(items)?.as_str(), step.task.mode) {
+            ("granted", _) => Outcome::Granted(Fences {
+                first: next(items)?,
+                spares: next(items)?,
+            }),
+            ("busy", _) => Outcome::Busy(self.decode_refusal(items)?),
+            ("grace", _) => Outcome::InGrace(Duration::from_millis(next(items)?)),
+            ("kept", _) => Outcome::Kept(next::<String>(items)?.into()),
+            ("forced", _) => {
+                let removed = next(items)?;
+                Outcome::Forced(Forced::new(removed, Duration::from_millis(next(items)?)))
+            }
+            ("permits", Mode::Counted { permits }) => {
+                let held: String = next(items)?;
+                let message = format!("it is held with {held} permits, not {permits}");
+                Outcome::Failed(StoreError::config(message))
+            }
+            ("state", _) => Outcome::State(decode_state(items)?.into()),
+            ("error", _) => {
+                let text = String::from_utf8_lossy(&next::<Vec<u8>>(items)?).into_owned();
+                observed.is_demoted |= errors::is_demotion(&text);
+                Outcome::Aborted(errors::from_server(self.address, &text))
+            }
+            _ => return Err(errors::unexpected_reply()),
+        })
+    }
+
+    fn decode_refusal(
+        &self,
+        items: &mut impl Iterator<Item = Value>,
+    ) -> Result<Refusal, StoreError> {
+        let (changes_in, free_in) = (millis(next(items)?), millis(next(items)?));
+        let (_, holder) = record::parse(&next::<Vec<u8>>(items)?, 0).unzip();
+        let foreign: bool = next(items)?;
+        let poll = match self.listening && !foreign {
+            true => PATIENT_POLL,
+            false => EAGER_POLL,
+        };
+        // A key lives through the millisecond in which it expires.
+        let just_after = |left| poll.min(left + Duration::from_millis(1));
+        Ok(Refusal {
+            holder: holder.and_then(|holder| holder.process),
+            retry_in: changes_in.map_or(poll, just_after),
+            free_in,
+            foreign,
+        })
+    }
+}
+
+fn decode_marker((text, grace_left): (String, u64)) -> Option<Marker> {
+    (!text.is_empty()).then(|| Marker {
+        epoch: BuildHasherDefault::<DefaultHasher>::default().hash_one(&text),
+        text: text.into(),
+        is_in_grace: grace_left > 0,
+    })
+}
+
+fn decode_state(items: &mut impl Iterator<Item = Value>) -> Result<LockState, StoreError> {
+    let now = next(items)?;
+    let mode = match next::<String>(items)?.as_str() {
+        "s" => Mode::Shared,
+        other => (other.parse()).map_or(Mode::Exclusive, |permits| Mode::Counted { permits }),
+    };
+    let waiters = next(items)?;
+    let holds = next::<Vec<Value>>(items)?.into_iter().map(|hold| {
+        let (stored, left): (Vec<u8>, i64) = parse(hold)?;
+        let (owner, holder) = record::parse(&stored, now).unzip();
+        let holder = Holder {
+            mode,
+            lease_left: millis(left),
+            ..holder.unwrap_or_default()
+        };
+        Ok((owner, holder))
+    });
+    let holds = holds.collect::<Result<_, StoreError>>()?;
+    Ok(LockState { holds, waiters })
+}
+
+fn next<T: redis::FromRedisValue>(
+    items: &mut impl Iterator<Item = Value>,
+) -> Result<T, StoreError> {
+    parse(items.next().ok_or_else(errors::unexpected_reply)?)
+}
+
+/// Redis gives a negative time for "never".
+fn millis(count: i64) -> Option<Duration> {
+    u64::try_from(count).ok().map(Duration::from_millis)
+}
