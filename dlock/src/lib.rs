@@ -42,6 +42,7 @@
 //! | `cli` | The `dlock` command |
 
 #![warn(missing_docs)]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 #[cfg(feature = "axum")]
 mod axum;
@@ -50,6 +51,7 @@ mod client;
 mod clock;
 #[cfg(feature = "conformance")]
 pub mod conformance;
+mod credentials;
 mod error;
 mod info;
 mod limits;
@@ -64,6 +66,7 @@ mod store_error;
 
 pub use backend::ForceUnlock;
 pub use client::{Client, ClientBuilder, Listing, init, init_with};
+pub use credentials::Credentials;
 #[doc = include_str!("distributed_lock.md")]
 pub use dlock_macros::distributed_lock;
 pub use error::{Error, LossReason};

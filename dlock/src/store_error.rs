@@ -5,6 +5,9 @@ use std::fmt;
 use std::sync::Arc;
 
 /// A failure of a store or its driver. Its text never holds a password.
+///
+/// The text names the cause, so there is no [`source`](Error::source) for a report to repeat. To inspect the
+/// cause, use [`driver_error`](Self::driver_error).
 #[derive(Clone, Debug)]
 pub struct StoreError(Arc<Details>);
 
@@ -28,8 +31,8 @@ pub enum StoreErrorKind {
 }
 
 impl StoreError {
-    /// A failure of this kind, with the driver's error as its source. The message stands alone: include
-    /// the driver's words in it where they name the cause.
+    /// A failure of this kind, that keeps the driver's error. The message stands alone: include the
+    /// driver's words in it where they name the cause.
     pub fn with_source(
         kind: StoreErrorKind,
         message: impl Into<String>,
@@ -63,6 +66,11 @@ impl StoreError {
         self.0.kind
     }
 
+    /// The error of the store's driver, if this came from one.
+    pub fn driver_error(&self) -> Option<&(dyn Error + Send + Sync + 'static)> {
+        self.0.source.as_deref()
+    }
+
     fn new(
         kind: StoreErrorKind,
         message: String,
@@ -82,8 +90,4 @@ impl fmt::Display for StoreError {
     }
 }
 
-impl Error for StoreError {
-    fn source(&self) -> Option<&(dyn Error + 'static)> {
-        self.0.source.as_deref().map(|source| source as _)
-    }
-}
+impl Error for StoreError {}

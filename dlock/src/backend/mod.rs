@@ -5,16 +5,39 @@
 
 mod batch;
 mod context;
+#[cfg(any(
+    feature = "redis",
+    feature = "postgres",
+    feature = "mysql",
+    feature = "etcd",
+    feature = "zookeeper"
+))]
+mod login;
 pub(crate) mod memory;
 mod open;
 mod owner;
 #[cfg(any(feature = "etcd", feature = "zookeeper"))]
 mod queue;
+#[cfg(any(
+    feature = "postgres",
+    feature = "mysql",
+    feature = "etcd",
+    feature = "zookeeper"
+))]
+mod race;
 #[cfg(feature = "redis")]
 mod redis;
 mod replies;
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
 pub(crate) mod sql;
+#[cfg(any(
+    feature = "redis",
+    feature = "postgres",
+    feature = "mysql",
+    feature = "etcd",
+    feature = "zookeeper"
+))]
+mod tls;
 mod url;
 
 use std::sync::Arc;
@@ -37,6 +60,9 @@ pub use crate::store_error::{StoreError, StoreErrorKind};
 
 /// How long a backend waits for its store before it calls a request's outcome unknown.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// How long a backend may take to connect and log in, which needs many round trips.
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(6);
 
 /// How long a store grants nothing after it may have forgotten a hold, unless its URL has a `grace`.
 pub const DEFAULT_GRACE: Duration = Duration::from_secs(2);

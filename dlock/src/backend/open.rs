@@ -24,9 +24,9 @@ pub(crate) fn open(url: StoreUrl, context: Context) -> Result<Arc<dyn Backend>, 
         #[cfg(not(feature = "postgres"))]
         "postgres" | "postgresql" => Err(url.needs_feature("postgres")),
         #[cfg(feature = "mysql")]
-        "mysql" | "mariadb" => super::sql::open(url, context, super::sql::Target::mysql),
+        "mysql" | "mysql2" | "mariadb" => super::sql::open(url, context, super::sql::Target::mysql),
         #[cfg(not(feature = "mysql"))]
-        "mysql" | "mariadb" => Err(url.needs_feature("mysql")),
+        "mysql" | "mysql2" | "mariadb" => Err(url.needs_feature("mysql")),
         #[cfg(feature = "sqlite")]
         "sqlite" => super::sql::open(url, context, super::sql::Target::sqlite),
         #[cfg(not(feature = "sqlite"))]

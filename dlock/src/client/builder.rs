@@ -1,26 +1,84 @@
 //! A client with defaults of its own.
 
+use std::fmt::{self, Display};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Client, Defaults};
-use crate::backend::{self, StoreError, StoreUrl};
+use crate::backend::{self, Backend, Context, StoreError, StoreUrl};
+use crate::credentials::{Callback, Provider};
 use crate::registry::Registry;
-use crate::{Error, limits};
+use crate::{Credentials, Error, limits};
+
+type OpenBackend = dyn Fn(Context) -> Result<Arc<dyn Backend>, StoreError> + Send + Sync;
 
 /// Builds a [`Client`]. Settings of the store itself are parameters of its URL.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 #[must_use = "a builder does nothing until it connects"]
 pub struct ClientBuilder {
-    url: Result<StoreUrl, StoreError>,
+    source: Source,
     defaults: Defaults,
+    credentials: Option<Callback>,
+}
+
+#[derive(Clone)]
+enum Source {
+    Url(Result<StoreUrl, StoreError>),
+    Backend(Arc<OpenBackend>),
 }
 
 impl ClientBuilder {
     pub(super) fn new(url: &str) -> Self {
+        Self::from_source(Source::Url(StoreUrl::parse(url)))
+    }
+
+    /// Starts a client on a [`Backend`] of your own, which `open` builds. Unlike
+    /// [`Client::with_backend`], it lets you set the client's defaults.
+    pub fn for_backend<B: Backend>(
+        open: impl Fn(Context) -> Result<B, StoreError> + Send + Sync + 'static,
+    ) -> Self {
+        Self::from_source(Source::Backend(Arc::new(move |context| {
+            Ok(Arc::new(open(context)?))
+        })))
+    }
+
+    fn from_source(source: Source) -> Self {
         Self {
-            url: StoreUrl::parse(url),
+            source,
             defaults: Defaults::default(),
+            credentials: None,
         }
+    }
+
+    /// Takes the password from `callback`, instead of from the URL. It is asked whenever a connection is
+    /// opened, and on Redis also before a token [expires](Credentials::expires_in).
+    ///
+    /// ```no_run
+    /// # async fn fetch_token() -> std::io::Result<String> { Ok(String::new()) }
+    /// # async fn connect() -> Result<(), dlock::Error> {
+    /// use std::time::Duration;
+    ///
+    /// use dlock::{Client, Credentials};
+    ///
+    /// let client = Client::builder("rediss://app@cache.example.com")
+    ///     .credentials(async || {
+    ///         let token = fetch_token().await?;
+    ///         std::io::Result::Ok(Credentials::new(token).expires_in(Duration::from_secs(900)))
+    ///     })
+    ///     .connect()
+    ///     .await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// The callback runs on a thread and a Tokio runtime of its own, one call at a time. If it fails, panics
+    /// or takes over 5 s, its last answer is used until that expires; without one, the store counts as
+    /// unavailable. A store that has no login, such as `memory://` or a backend of your own, never calls it.
+    pub fn credentials<E: Display>(
+        mut self,
+        callback: impl AsyncFn() -> Result<Credentials, E> + Send + Sync + 'static,
+    ) -> Self {
+        self.credentials = Some(Callback::new(callback));
+        self
     }
 
     /// The lease of locks that do not set one, instead of 30 s.
@@ -51,10 +109,28 @@ impl ClientBuilder {
     /// start while its store is down.
     pub fn connect_lazy(self) -> Result<Client, Error> {
         limits::check_lease(None, self.defaults.lease)?;
-        let client = self.url.and_then(|url| {
-            let registry = Registry::start(|context| backend::open(url.clone(), context))?;
-            Ok(Client::new(registry, self.defaults, Some(url)))
-        });
-        client.map_err(|error| Error::from_store(None, error))
+        self.start().map_err(|error| Error::from_store(None, error))
+    }
+
+    fn start(self) -> Result<Client, StoreError> {
+        let (registry, url) = match self.source {
+            Source::Backend(open) => (Registry::start(&*open)?, None),
+            Source::Url(url) => {
+                let url = url?;
+                let mut with_credentials = url.clone();
+                with_credentials.credentials = self.credentials.map(Provider::start).transpose()?;
+                let open = |context| backend::open(with_credentials, context);
+                (Registry::start(open)?, Some(url))
+            }
+        };
+        Ok(Client::new(registry, self.defaults, url))
+    }
+}
+
+impl fmt::Debug for ClientBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClientBuilder")
+            .field("defaults", &self.defaults)
+            .finish_non_exhaustive()
     }
 }

@@ -143,7 +143,7 @@ macro_rules! impl_database {
     };
 }
 
-impl_database!(sqlx::Any);
+impl_database!(sqlx_core::any::Any);
 #[cfg(feature = "mysql")]
 impl_database!(sqlx::MySql);
 #[cfg(feature = "postgres")]

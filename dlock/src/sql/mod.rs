@@ -6,7 +6,7 @@
 //! | [`Optimistic`] | Reads with no lock, and reads again if a row's version has moved. |
 //! | [`Fences`] | Refuses the write of a holder whose lock has passed on, whatever store held it. |
 //!
-//! Each takes a pool of [`sqlx::Any`] or of one database's own driver. Only [`Fences`] involves a
+//! Each takes a pool of `sqlx::Any` or of one database's own driver. Only [`Fences`] involves a
 //! [`Client`](crate::Client).
 
 mod database;

@@ -23,7 +23,7 @@ fn a_bad_url_is_refused_with_its_cause() {
             ("+tls://127.0.0.1", "for TLS, use"),
             ("://app@127.0.0.1", "a user and a password"),
             ("://:s3cret@127.0.0.1", "a user and a password"),
-            ("://app:s3cret@127.0.0.1?prefx=a", "prefix, tls_ca"),
+            ("://app:s3cret@127.0.0.1?prefx=a", "tls_ca, tls_cert"),
             ("://127.0.0.1?tls_ca=ca.pem", "TLS parameters"),
             (
                 "s://127.0.0.1?tls_ca=missing.pem",

@@ -23,7 +23,6 @@ fn a_bad_url_is_refused_with_its_cause() {
         ("redis+shard://a", "redis+cluster"),
         ("redis+unix://a", "redis+unix:///"),
         ("redis+sentinel://a,b", "name"),
-        ("redis+cluster://a/1", "only number 0"),
         ("redlock://a,b,a:6379", "twice"),
         ("redlock://a,b,c?layout=redisson", "Redlock"),
         ("redlock://a,b,c?max_lease=0s", "max_lease"),

@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 pub(super) use super::address::Address;
+pub(super) use super::login::Login;
 use super::names::Names;
 use super::tls::Tls;
+use crate::backend::login;
 use crate::backend::url::invalid;
 use crate::backend::{StoreError, StoreUrl};
 use crate::limits;
@@ -12,6 +14,15 @@ use crate::limits;
 const REDIS_PORT: u16 = 6379;
 const SENTINEL_PORT: u16 = 26379;
 const DEFAULT_MAX_LEASE: Duration = Duration::from_secs(60);
+
+/// Parameters with which redis-rs, redis-py, go-redis and ioredis tune their own connections.
+#[rustfmt::skip]
+const IGNORED: &[&str] = &[
+    "protocol", "client_name", "family", "timeout", "socket_timeout", "socket_connect_timeout",
+    "socket_keepalive", "retry_on_timeout", "health_check_interval", "max_connections", "decode_responses",
+    "encoding", "dial_timeout", "read_timeout", "write_timeout", "pool_size", "pool_timeout",
+    "min_idle_conns", "max_idle_conns", "max_retries",
+];
 
 /// The settings that all servers of a deployment share.
 pub(super) struct Config {
@@ -23,15 +34,6 @@ pub(super) struct Config {
     pub replicas: Option<usize>,
     /// Zero turns the marker off.
     pub grace: Duration,
-}
-
-#[derive(Clone, Default)]
-pub(super) struct Login {
-    pub user: Option<String>,
-    pub password: Option<String>,
-    pub database: u32,
-    /// Whether this is the login of the Sentinels themselves.
-    pub for_sentinel: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,6 +88,8 @@ pub(super) fn parse(mut url: StoreUrl) -> Result<(Config, Topology), StoreError>
     let tls = Tls::from_url(&mut url, secure)?;
     let database = url.take_parsed("db", "a database number")?;
     let (topology, database_in_path) = parse_topology(&mut url, kind)?;
+    let account = login::Login::take(&mut url)?;
+    url.ignore(IGNORED);
     url.finish()?;
 
     let database = match (database, database_in_path.as_str()) {
@@ -95,13 +99,9 @@ pub(super) fn parse(mut url: StoreUrl) -> Result<(Config, Topology), StoreError>
             (text.parse()).map_err(|_| invalid("has a path that is no database number"))?
         }
     };
-    if kind == Kind::Cluster && database != 0 {
-        return Err(invalid("names a database, but a cluster has only number 0"));
-    }
     let config = Config {
         login: Login {
-            user: url.user,
-            password: url.password,
+            account,
             database,
             for_sentinel: false,
         },
@@ -191,8 +191,11 @@ fn parse_topology(url: &mut StoreUrl, kind: Kind) -> Result<(Topology, String), 
                 sentinels: hosts,
                 name,
                 login: Login {
-                    user: url.take("sentinel_user"),
-                    password: url.take("sentinel_password"),
+                    account: login::Login::new(
+                        url.take("sentinel_user"),
+                        url.take("sentinel_password"),
+                        url.take("sentinel_password_file"),
+                    )?,
                     database: 0,
                     for_sentinel: true,
                 },

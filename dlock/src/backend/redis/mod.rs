@@ -15,6 +15,7 @@ mod config;
 mod deployment;
 mod errors;
 mod layout;
+mod login;
 mod names;
 mod node;
 mod script;

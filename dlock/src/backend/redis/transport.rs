@@ -1,7 +1,9 @@
 //! Sockets that are logged in, and requests that give up on silence.
 
+use std::future::pending;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, Pipeline, RedisConnectionInfo, Value};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -9,8 +11,9 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::config::{Address, Login};
+use super::address::Address;
 use super::errors;
+use super::login::{Auth, Login};
 use super::tls::Tls;
 use crate::backend::{REQUEST_TIMEOUT, StoreError};
 
@@ -55,26 +58,6 @@ pub(super) fn parse<T: FromRedisValue>(reply: Value) -> Result<T, StoreError> {
     T::from_redis_value(reply).map_err(|_| errors::unexpected_reply())
 }
 
-impl Login {
-    pub fn command(&self) -> Option<Cmd> {
-        let mut auth = command(&["AUTH"]);
-        auth.arg(&self.user);
-        auth.arg(self.password.as_deref().unwrap_or_default());
-        (self.user.is_some() || self.password.is_some()).then_some(auth)
-    }
-
-    /// The server's own words are left out, since they may quote the password.
-    pub fn refused(&self, address: &Address) -> StoreError {
-        StoreError::config(match self.for_sentinel {
-            true => format!(
-                "the Sentinel at {address} refused the login; check `sentinel_user` and \
-                 `sentinel_password`"
-            ),
-            false => format!("Redis at {address} refused the user name or password"),
-        })
-    }
-}
-
 /// A connection for commands. Clones share it, and it closes with the last of them.
 #[derive(Clone)]
 pub(super) struct Connection {
@@ -90,6 +73,7 @@ impl Connection {
         login: &Login,
         on_close: impl FnOnce() + Send + 'static,
     ) -> Result<Self, StoreError> {
+        let auth = login.auth().await?;
         let stream = dial(address, tls).await?;
         let silent_setup = RedisConnectionInfo::default().set_skip_set_lib_name();
         let config = AsyncConnectionConfig::new().set_response_timeout(None);
@@ -97,13 +81,20 @@ impl Connection {
             MultiplexedConnection::new_with_config(&silent_setup, stream, config)
                 .await
                 .map_err(|error| errors::unreachable(address, error))?;
+        let renewals = login.clone().renew(
+            commands.clone(),
+            auth.as_ref().and_then(|auth| auth.expires),
+        );
         let driver = AbortOnDropHandle::new(tokio::spawn(async {
-            driver.await;
+            tokio::select! {
+                () = driver => {}
+                () = renewals.then(|()| pending()) => {}
+            }
             on_close();
         }));
         let shared = Arc::new((address.clone(), driver));
         let connection = Self { commands, shared };
-        connection.log_in(login).await?;
+        connection.log_in(login, auth).await?;
         Ok(connection)
     }
 
@@ -144,10 +135,10 @@ impl Connection {
         }
     }
 
-    async fn log_in(&self, login: &Login) -> Result<(), StoreError> {
+    async fn log_in(&self, login: &Login, auth: Option<Auth>) -> Result<(), StoreError> {
         let address = self.address();
-        if let Some(auth) = login.command()
-            && let [Value::ServerError(error)] = self.ask([auth]).await?
+        if let Some(auth) = auth
+            && let [Value::ServerError(error)] = self.ask([auth.command]).await?
         {
             return Err(match errors::text_of(&error) {
                 text if text.starts_with("ERR max number") => errors::from_server(address, &text),

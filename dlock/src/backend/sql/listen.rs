@@ -9,12 +9,12 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use futures_util::FutureExt;
 use sqlx::Executor;
-use sqlx::postgres::{PgConnectOptions, PgListener, PgPoolOptions};
+use sqlx::postgres::PgListener;
 use tokio::time::{sleep, timeout};
 
 use super::Store;
 use super::dialect::from_hex;
-use super::driver::Access;
+use super::driver::{Access, Postgres};
 use super::news::{channel, deliver};
 use crate::backend::{REQUEST_TIMEOUT, StoreError};
 
@@ -22,7 +22,10 @@ use crate::backend::{REQUEST_TIMEOUT, StoreError};
 const HEARTBEAT: Duration = Duration::from_secs(5);
 
 /// Listens until the client ends, or until it is clear that nothing can be heard.
-pub async fn run(store: Arc<Store>, options: PgConnectOptions) {
+pub async fn run(store: Arc<Store>) {
+    let Some(server) = store.postgres() else {
+        return;
+    };
     let backoff = ExponentialBuilder::new()
         .with_min_delay(Duration::from_millis(50))
         .with_max_delay(Duration::from_secs(2))
@@ -30,7 +33,7 @@ pub async fn run(store: Arc<Store>, options: PgConnectOptions) {
         .with_jitter();
     let mut delays = backoff.build();
     loop {
-        let error = match subscribe(&store, &options).await {
+        let error = match subscribe(&store, server).await {
             Ok(Some(listener)) => {
                 store.listening.store(true, Ordering::Relaxed);
                 store.context.reconnected();
@@ -63,17 +66,9 @@ pub const DEAF: &str = "LISTEN does not work on this connection, as behind PgBou
 ///
 /// A pooler accepts `LISTEN` and then lends that session to someone else. So the test uses a channel
 /// on which nothing will be sent again.
-pub async fn probe(
-    store: &Store,
-    options: &PgConnectOptions,
-) -> Result<Option<PgListener>, StoreError> {
-    let pool = PgPoolOptions::new()
-        .max_connections(1)
-        .max_lifetime(None)
-        .idle_timeout(None)
-        .connect_lazy_with(options.clone());
-    let mut listener = request(store, PgListener::connect_with(&pool)).await?;
-    listener.eager_reconnect(false);
+pub async fn probe(store: &Store, server: &Postgres) -> Result<Option<PgListener>, StoreError> {
+    let listener = store.driver.connecting(server.listener()).await;
+    let mut listener = listener.map_err(|failure| failure.error)?;
 
     let probe = format!("{}_{}", channel(store.context.client()), fastrand::u32(..));
     request(store, listener.listen(&probe)).await?;
@@ -89,11 +84,8 @@ pub async fn probe(
     Ok((heard || listener.next_buffered().is_some()).then_some(listener))
 }
 
-async fn subscribe(
-    store: &Store,
-    options: &PgConnectOptions,
-) -> Result<Option<PgListener>, StoreError> {
-    let mut listener = probe(store, options).await?;
+async fn subscribe(store: &Store, server: &Postgres) -> Result<Option<PgListener>, StoreError> {
+    let mut listener = probe(store, server).await?;
     if let Some(listener) = &mut listener {
         request(store, listener.listen(&channel(store.context.client()))).await?;
     }

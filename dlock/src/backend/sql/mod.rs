@@ -88,9 +88,9 @@ struct Store {
 
 impl Store {
     #[cfg(feature = "postgres")]
-    fn postgres(&self) -> Option<&sqlx::postgres::PgConnectOptions> {
+    fn postgres(&self) -> Option<&driver::Postgres> {
         match &self.driver.target {
-            Target::Postgres(options) => Some(options),
+            Target::Postgres(server) => Some(server),
             #[allow(unreachable_patterns, reason = "the others depend on features")]
             _ => None,
         }
@@ -101,9 +101,7 @@ impl SqlBackend {
     fn start_tasks(&self) {
         let store = self.store.clone();
         #[cfg(feature = "postgres")]
-        if let Some(options) = store.postgres() {
-            tokio::spawn(listen::run(store.clone(), options.clone()));
-        }
+        tokio::spawn(listen::run(store.clone()));
         tokio::spawn(async move { store.sweeper.run().await });
     }
 }

@@ -6,19 +6,18 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use etcd_client::{Client, ConnectOptions, Error, GetOptions, KvClient, Txn, TxnResponse};
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
+use etcd_client::{Client, Error, GetOptions, KvClient, Txn, TxnResponse};
 use tokio::sync::Semaphore;
-use tokio::time::sleep;
+use tokio::time::timeout;
 
+use super::dial::{Dialer, is_logged_out};
 use super::error::translate;
 use super::layout::Layout;
 use super::watches::Watches;
-use crate::backend::queue::settings::Settings;
 use crate::backend::queue::store::bounded;
 use crate::backend::queue::{Result, locked};
-use crate::backend::{REQUEST_TIMEOUT, StoreError, StoreErrorKind};
+use crate::backend::race::first_to_connect;
+use crate::backend::{CONNECT_TIMEOUT, StoreError, StoreErrorKind};
 
 /// How long one member has to itself before the next is tried too.
 const HEAD_START: Duration = Duration::from_millis(150);
@@ -30,8 +29,7 @@ const STARTING_WATCHES: usize = 64;
 pub(super) struct Cluster {
     pub layout: Layout,
     pub watch_starts: Semaphore,
-    endpoints: Vec<String>,
-    options: ConnectOptions,
+    dialer: Dialer,
     current: Mutex<Option<Arc<Connection>>>,
     connecting: tokio::sync::Mutex<()>,
     /// The member to try first.
@@ -47,46 +45,19 @@ pub(super) struct Connection {
 }
 
 impl Cluster {
-    pub fn new(settings: Settings, layout: Layout) -> Self {
-        let mut options = ConnectOptions::new()
-            .with_connect_timeout(REQUEST_TIMEOUT)
-            .with_require_leader(true)
-            .with_auto_token_refresh(true);
-        if let Some((user, password)) = settings.login {
-            options = options.with_user(user, password);
-        }
-        #[cfg(feature = "tls")]
-        if let Some(tls) = &settings.tls {
-            use etcd_client::{Certificate, Identity, TlsOptions};
-
-            let mut secure = match &tls.ca {
-                Some(ca) => TlsOptions::new().ca_certificate(Certificate::from_pem(ca)),
-                None => TlsOptions::new().with_native_roots(),
-            };
-            if let Some((cert, key)) = &tls.identity {
-                secure = secure.identity(Identity::from_pem(cert, key));
-            }
-            options = options.with_tls(secure);
-        }
-        let scheme = if settings.tls.is_some() {
-            "https"
-        } else {
-            "http"
-        };
-        let endpoint = |address| format!("{scheme}://{address}");
+    pub fn new(dialer: Dialer, layout: Layout) -> Self {
         Self {
             layout,
             watch_starts: Semaphore::new(STARTING_WATCHES),
-            endpoints: settings.addresses.iter().map(endpoint).collect(),
-            options,
             current: Mutex::default(),
             connecting: tokio::sync::Mutex::default(),
-            next: AtomicUsize::new(fastrand::usize(..settings.addresses.len())),
+            next: AtomicUsize::new(fastrand::usize(..dialer.member_count())),
+            dialer,
         }
     }
 
     pub fn endpoint_count(&self) -> usize {
-        self.endpoints.len()
+        self.dialer.member_count()
     }
 
     /// Makes a request, and leaves a member that fails it.
@@ -96,6 +67,10 @@ impl Cluster {
     {
         let connection = self.connection().await?;
         let request = request(connection.clone());
+        let translate = |error| match is_logged_out(&error) {
+            true => StoreError::unavailable("etcd wants a new login"),
+            false => translate(error),
+        };
         let result = bounded(async { request.await.map_err(translate) }).await;
         if matches!(&result, Err(error) if error.kind() == StoreErrorKind::Unavailable) {
             locked(&self.current).take_if(|current| Arc::ptr_eq(current, &connection));
@@ -114,7 +89,7 @@ impl Cluster {
         if let Some(connection) = current() {
             return Ok(connection);
         }
-        bounded(async {
+        timeout(CONNECT_TIMEOUT, async {
             let _turn = self.connecting.lock().await;
             if let Some(connection) = current() {
                 return Ok(connection);
@@ -124,30 +99,27 @@ impl Cluster {
             Ok(connection)
         })
         .await
+        .map_err(|_| StoreError::timed_out())?
     }
 
     async fn connect_any(&self) -> Result<Connection> {
-        let (first, count) = (self.next.fetch_add(1, Relaxed), self.endpoints.len());
-        let attempt = |turn: usize| async move {
-            if turn > 0 {
-                sleep(HEAD_START * turn as u32).await;
-            }
-            self.connect(&self.endpoints[(first + turn) % count]).await
-        };
-        let mut attempts: FuturesUnordered<_> = (0..count).map(attempt).collect();
-        let mut failure = StoreError::timed_out();
-        while let Some(result) = attempts.next().await {
-            match result.map_err(translate) {
-                Ok(connection) => return Ok(connection),
-                Err(error) if failure.kind() == StoreErrorKind::Unavailable => failure = error,
-                Err(_) => {}
-            }
-        }
-        Err(failure)
+        let login = self.dialer.settings.user_and_password().await?;
+        let (first, count) = (self.next.fetch_add(1, Relaxed), self.dialer.member_count());
+        let connect = |member| self.connect(member, login.as_ref());
+        let connected = first_to_connect(count, first, HEAD_START, connect).await;
+        connected.map_err(|errors| {
+            let errors = errors.into_iter().map(translate);
+            let telling = errors.min_by_key(|error| error.kind() == StoreErrorKind::Unavailable);
+            telling.unwrap_or_else(StoreError::timed_out)
+        })
     }
 
-    async fn connect(&self, endpoint: &str) -> Result<Connection, Error> {
-        let client = Client::connect([endpoint], Some(self.options.clone())).await?;
+    async fn connect(
+        &self,
+        member: usize,
+        login: Option<&(String, String)>,
+    ) -> Result<Connection, Error> {
+        let client = self.dialer.connect(member, login).await?;
         let connection = Connection {
             kv: client.kv_client().max_decoding_message_size(usize::MAX),
             watches: Watches::new(client.watch_client(), self.layout.private("probe")),

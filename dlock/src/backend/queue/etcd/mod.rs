@@ -3,6 +3,7 @@
 //! That is the layout of etcd's `concurrency` package and of `etcdctl lock`.
 
 mod cluster;
+mod dial;
 mod error;
 mod layout;
 mod lease;
@@ -29,7 +30,7 @@ pub(in crate::backend) fn open(mut url: StoreUrl, context: Context) -> Result<Ar
         ));
     }
     let layout = Layout::new(settings.prefix.clone());
-    let cluster = Arc::new(Cluster::new(settings, layout));
+    let cluster = Arc::new(Cluster::new(dial::Dialer::new(settings)?, layout));
     Ok(Queues::backend(Etcd(cluster), context))
 }
 

@@ -135,6 +135,9 @@ impl Subscription {
 
     async fn listen(&self, inbox: &mut mpsc::UnboundedReceiver<Cmd>) -> Ending {
         let config = &self.shared.config;
+        let Ok(auth) = config.login.auth().await else {
+            return Ending::Broken;
+        };
         let Ok(socket) = transport::dial(&self.address, config.tls.as_ref()).await else {
             return Ending::Broken;
         };
@@ -146,7 +149,7 @@ impl Subscription {
         }));
         let mut subscribe = command(&["SUBSCRIBE"]);
         subscribe.arg(self.channel.as_slice());
-        let mut outgoing: Vec<_> = config.login.command().into_iter().collect();
+        let mut outgoing: Vec<_> = auth.into_iter().map(|auth| auth.command).collect();
         outgoing.push(subscribe);
 
         let mut is_answer_due = true;

@@ -1,6 +1,6 @@
 //! One connection, to whichever database.
 
-use sqlx::{AssertSqlSafe, ConnectOptions, Connection as _, Row};
+use sqlx::{AssertSqlSafe, Connection as _, Row};
 
 use super::Target;
 use super::request::{Access, Request};
@@ -67,11 +67,10 @@ impl Connection {
         };
         match target {
             #[cfg(feature = "postgres")]
-            Target::Postgres(options) => {
-                let link = match own_session {
-                    true => options.clone().options(SESSION).connect().await?,
-                    false => options.connect().await?,
-                };
+            Target::Postgres(server) => {
+                let link = server
+                    .connect(if own_session { &SESSION } else { &[] })
+                    .await?;
                 let mut this = new(Link::Postgres(link), "SET LOCAL lock_timeout = 1000;");
                 if own_session && this.answers("SHOW enable_seqscan", "off").await? {
                     this.ability = Ability::Prepared;
@@ -79,8 +78,8 @@ impl Connection {
                 Ok(this)
             }
             #[cfg(feature = "mysql")]
-            Target::MySql(options) => {
-                let mut this = new(Link::MySql(options.connect().await?), "");
+            Target::MySql(server) => {
+                let mut this = new(Link::MySql(server.connect().await?), "");
                 let settings = "SET autocommit = 1, completion_type = 0, sql_safe_updates = 0, \
                     sql_select_limit = 1000000, innodb_lock_wait_timeout = 1, lock_wait_timeout = 1; \
                     SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; SELECT 0 /*M!100600 + 1 */";
@@ -91,7 +90,10 @@ impl Connection {
             }
             #[cfg(feature = "sqlite")]
             Target::Sqlite(options) => {
-                let mut this = new(Link::Sqlite(options.connect().await?), "");
+                let mut this = new(
+                    Link::Sqlite(sqlx::SqliteConnection::connect_with(options).await?),
+                    "",
+                );
                 this.ability = Ability::Prepared;
                 // The mode stays with the file, so one that is already in use is left as it is.
                 if this.answers("PRAGMA page_count", "0").await? {

@@ -3,12 +3,12 @@
 //! sqlx's pool is not used: it spends a round trip on every connection that it takes back, and waits
 //! for ever on a silent one.
 
+#[cfg(any(feature = "postgres", feature = "mysql"))]
+mod connect;
 mod connection;
 mod failure;
 mod request;
 mod target;
-#[cfg(any(feature = "postgres", feature = "mysql"))]
-mod tls;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
@@ -18,6 +18,8 @@ use futures_util::future::join_all;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 
+#[cfg(feature = "postgres")]
+pub use self::connect::Postgres;
 use self::connection::Connection;
 pub use self::connection::{Ability, Cells};
 use self::failure::{Cause, Failure};
@@ -26,7 +28,7 @@ pub use self::target::Target;
 use super::append::Appends;
 use super::shortcut::Shortcut;
 use super::table::{Row, Table};
-use crate::backend::{REQUEST_TIMEOUT, StoreError, locked};
+use crate::backend::{CONNECT_TIMEOUT, REQUEST_TIMEOUT, StoreError, locked};
 
 /// The connections that sweeps and inspection may use. Batches have their own, and so never queue.
 const SIDE_CONNECTIONS: usize = 2;
@@ -124,7 +126,7 @@ impl Driver {
         let mut spare = std::mem::take(&mut *self.idle());
         self.idle().extend(spare.pop());
         join_all(spare.into_iter().map(Connection::close)).await;
-        match self.bounded(Connection::open(&self.target, true)).await {
+        match self.connecting(Connection::open(&self.target, true)).await {
             Ok(connection) if connection.ability == Ability::Prepared => {
                 self.own_sessions.store(true, Relaxed);
                 let others = std::mem::replace(&mut *self.idle(), vec![connection]);
@@ -200,12 +202,22 @@ impl Driver {
 
     async fn open(&self) -> Result<Connection, Failure> {
         let own_session = self.own_sessions.load(Relaxed);
-        let opened = (self.bounded(Connection::open(&self.target, own_session))).await;
+        let opened = (self.connecting(Connection::open(&self.target, own_session))).await;
         // Something else may stand at that address now.
         if own_session && !matches!(&opened, Ok(opened) if opened.ability == Ability::Prepared) {
             self.own_sessions.store(false, Relaxed);
         }
         opened
+    }
+
+    /// Opening a connection takes many round trips, so it has longer than a request.
+    pub async fn connecting<T>(
+        &self,
+        open: impl Future<Output = sqlx::Result<T>>,
+    ) -> Result<T, Failure> {
+        let result = timeout(CONNECT_TIMEOUT + REQUEST_TIMEOUT, open).await;
+        let result = result.map_err(|_| Failure::timed_out())?;
+        result.map_err(|error| Failure::new(self.table.dialect, error))
     }
 
     /// Gives up on a request after the time-out.
