@@ -28,6 +28,7 @@ mod race;
 #[cfg(feature = "redis")]
 mod redis;
 mod replies;
+mod rules;
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
 pub(crate) mod sql;
 #[cfg(any(

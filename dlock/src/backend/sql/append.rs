@@ -3,8 +3,10 @@
 use std::collections::HashSet;
 
 use super::dialect::Dialect;
-use super::journal::{Journal, Micros, Op, SPARE_FENCES, Stamp, VERSION, after_time};
+use super::journal::Journal;
 use super::table::{COLUMNS, MAX_FENCE, Table};
+use crate::backend::rules::text::{Stamp, VERSION, after_time};
+use crate::backend::rules::{Micros, Op, SPARE_FENCES};
 
 /// For no more rows than this, another statement costs MySQL more than it saves.
 const FEW_ROWS: usize = 8;

@@ -10,14 +10,15 @@ use foldhash::HashMap;
 use super::append::Appends;
 use super::dialect::Dialect;
 use super::driver::Access;
-use super::journal::{Claimant, Journal, Op, Outcome, SPARE_FENCES, Stamp, State};
+use super::journal::Journal;
 use super::table::{FLOOR, Row};
-use super::{Store, duration, micros, news, pace};
-use crate::backend::{Acquired, Batch, Grant, Key, Released, Renewed, Replies, StoreError, locked};
-use crate::info::Mode;
+use super::{Store, news, pace};
+use crate::backend::rules::text::Stamp;
+use crate::backend::rules::{KeyState, Op, Outcome, duration};
+use crate::backend::{Acquired, Batch, Key, Released, Renewed, Replies, StoreError, locked};
 
-/// A second request follows a poll that finds its turn has come, a grant that a sweep overtook, and a
-/// write that met another program's row.
+/// A second request follows a poll that finds its turn has come, a grant that a sweep overtook, a step
+/// back of the clock, and a write that met another program's row.
 const MAX_REQUESTS: usize = 4;
 
 /// The rows in which this client has an entry, as last read. They only save work.
@@ -65,6 +66,8 @@ enum Slot {
     Release(usize),
     Renewal(usize),
     Acquire(usize),
+    /// It has no reply.
+    Rewind,
 }
 
 /// By the names of their rows, which is the order in which rows are locked.
@@ -135,31 +138,13 @@ impl Execution<'_> {
             job.slots.push(slot);
         };
         for (index, release) in batch.releases.iter().enumerate() {
-            let (owner, keep) = (release.owner, micros(release.keep));
-            add(&release.key, Slot::Release(index), Op::Free { owner, keep });
+            add(&release.key, Slot::Release(index), Op::release(release));
         }
         for (index, renewal) in batch.renewals.iter().enumerate() {
-            let (owner, terms) = (renewal.owner, &renewal.terms);
-            let span = terms.renew.then(|| micros(terms.lease.max(renewal.keep)));
-            let span = span.unwrap_or(0);
-            add(
-                &renewal.key,
-                Slot::Renewal(index),
-                Op::Renew { owner, span },
-            );
+            add(&renewal.key, Slot::Renewal(index), Op::renewal(renewal));
         }
         for (index, acquire) in batch.acquires.iter().enumerate() {
-            let terms = &acquire.terms;
-            let op = Op::Take {
-                by: Claimant {
-                    owner: acquire.owner,
-                    mode: terms.mode,
-                    process: store.context.process().clone(),
-                    value: terms.value.as_deref().map(Into::into),
-                },
-                span: micros(terms.lease.max(terms.min_hold)),
-                wait: acquire.wait,
-            };
+            let op = Op::acquire(acquire, store.context.process());
             add(&acquire.key, Slot::Acquire(index), op);
         }
 
@@ -244,8 +229,9 @@ impl Execution<'_> {
     /// Answers what the row settles, and leaves in the job what it does not.
     fn settle(&mut self, name: &[u8], job: &mut Job, row: &Row, stamp: Stamp, floor: i64) {
         let store = self.store;
+        let earlier = job.seen.take().and_then(|seen| seen.journal);
         // The row was locked from our write to our read, so our record is its last.
-        let journal = row.replay().filter(|journal| {
+        let journal = row.replay(store.grace, earlier).filter(|journal| {
             job.polling || (journal.stamp == stamp && journal.outcomes.len() == job.ops.len())
         });
         let Some(journal) = journal else {
@@ -297,66 +283,50 @@ impl Execution<'_> {
                 Slot::Release(index) => self.replies.releases[index] = Ok(Released::Absent),
                 Slot::Renewal(index) => self.replies.renewals[index] = Ok(Renewed::Gone),
                 Slot::Acquire(index) => {
-                    self.replies.acquires[index] = Ok(busy(None, pace::UNREADABLE_POLL));
+                    self.replies.acquires[index] = Ok(Acquired::busy(None, pace::UNREADABLE_POLL));
                 }
+                Slot::Rewind => {}
             }
         }
     }
 
-    fn answer(&mut self, job: &mut Job, state: &State, outcomes: &[Outcome], floor: i64) {
+    fn answer(&mut self, job: &mut Job, state: &KeyState, outcomes: &[Outcome], floor: i64) {
         let (client, listening) = (self.store.context.client(), self.listening);
-        let mut retry_in = None;
+        let is_held_up =
+            |outcome: &Outcome| matches!(outcome, Outcome::Refused | Outcome::Reserved { .. });
+        let rewinds = outcomes.iter().any(is_held_up) && state.needs_rewind();
         let asked = std::mem::take(&mut job.ops).into_iter();
-        for ((op, slot), outcome) in asked.zip(std::mem::take(&mut job.slots)).zip(outcomes) {
-            let done = *outcome == Outcome::Done;
-            match (slot, outcome) {
-                (Slot::Release(index), _) => {
-                    let released = if done {
-                        Released::Freed
-                    } else {
-                        Released::Absent
-                    };
-                    self.replies.releases[index] = Ok(released);
-                }
-                (Slot::Renewal(index), _) => {
-                    let valid_for = self.batch.renewals[index].terms.lease;
-                    let renewed = if done {
-                        Renewed::held(valid_for, None)
-                    } else {
-                        Renewed::Gone
-                    };
-                    self.replies.renewals[index] = Ok(renewed);
-                }
+        let asked = asked.zip(std::mem::take(&mut job.slots));
+        if rewinds {
+            job.ops.push(Op::Rewind);
+            job.slots.push(Slot::Rewind);
+        }
+        let mut poll = None;
+        for ((op, slot), outcome) in asked.zip(outcomes) {
+            let asks_again = match outcome {
                 // An earlier row of this key may have had that fence. Asking again draws a higher one.
-                (Slot::Acquire(_), &Outcome::Granted { fence }) if fence <= floor => {
+                Outcome::Granted { fence } => *fence <= floor,
+                _ => rewinds && is_held_up(outcome),
+            };
+            match slot {
+                Slot::Rewind => {}
+                Slot::Release(index) => self.replies.releases[index] = Ok(outcome.released()),
+                Slot::Renewal(index) => {
+                    self.replies.renewals[index] = Ok(outcome.renewed(&self.batch.renewals[index]));
+                }
+                Slot::Acquire(_) if asks_again => {
                     job.ops.push(op);
                     job.slots.push(slot);
                 }
-                (Slot::Acquire(index), &Outcome::Granted { fence }) => {
-                    let terms = &self.batch.acquires[index].terms;
-                    let exclusive = terms.mode == Mode::Exclusive;
-                    self.replies.acquires[index] = Ok(Acquired::Granted(
-                        Grant::new(fence.unsigned_abs(), terms.lease)
-                            .with_spare_fences(if exclusive { SPARE_FENCES } else { 0 }),
-                    ));
-                }
-                (Slot::Acquire(index), Outcome::Disagreed { ours, theirs }) => {
-                    self.replies.acquires[index] = Err(StoreError::config(format!(
-                        "the semaphore is in use with {theirs} permits, but this caller says {ours}"
-                    )));
-                }
-                (Slot::Acquire(index), _) => {
-                    let delay =
-                        retry_in.get_or_insert_with(|| pace::retry_in(state, client, listening));
-                    self.replies.acquires[index] = Ok(busy(Some(state), *delay));
+                Slot::Acquire(index) => {
+                    let poll = match outcome {
+                        Outcome::Refused => *poll.get_or_insert_with(|| pace::retry_in(state, client, listening)),
+                        _ => Duration::ZERO,
+                    };
+                    let acquire = &self.batch.acquires[index];
+                    self.replies.acquires[index] = state.acquired(acquire, outcome, poll);
                 }
             }
         }
     }
-}
-
-fn busy(state: Option<&State>, retry_in: Duration) -> Acquired {
-    let hold = state.and_then(|state| state.holds.values().next());
-    let holder = hold.map(|hold| hold.by.process.clone());
-    Acquired::busy(holder, retry_in)
 }

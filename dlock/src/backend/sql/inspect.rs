@@ -1,19 +1,32 @@
 //! What operators ask: who holds a key, which keys are held, and to let one go.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use super::append::Appends;
 use super::dialect::{from_hex, to_hex};
 use super::driver::Access;
-use super::journal::{Journal, Op, Outcome, Stamp};
 use super::table::{FLOOR, Row};
-use super::{Store, duration, news};
-use crate::backend::{Page, StoreError};
+use super::{Store, news};
+use crate::backend::rules::ForceWait;
+use crate::backend::rules::text::Stamp;
+use crate::backend::{ForceTarget, ForceUnlock, Forced, Page, StoreError};
 use crate::info::{Holder, LockInfo};
 
 const PAGE_SIZE: usize = 500;
 
 pub async fn inspect(store: &Store, key: &str) -> Result<LockInfo, StoreError> {
     let row = fetch(store, key, Access::Read, "").await?;
-    Ok(describe(key, row.as_ref()))
+    Ok(describe(store, key, row.as_ref()))
+}
+
+pub async fn kept_value(store: &Store, key: &str) -> Result<Option<Arc<str>>, StoreError> {
+    let row = fetch(store, key, Access::Read, "").await?;
+    Ok(row.and_then(|row| {
+        let mut state = row.replay(store.grace, None)?.state;
+        state.advance(row.now);
+        state.kept_value().cloned()
+    }))
 }
 
 pub async fn list(store: &Store, prefix: &str, cursor: Option<&str>) -> Result<Page, StoreError> {
@@ -23,7 +36,7 @@ pub async fn list(store: &Store, prefix: &str, cursor: Option<&str>) -> Result<P
     let script = table.page(&table.name_of(prefix), &after, PAGE_SIZE);
     let rows = store.driver.rows_aside(Access::Read, &script).await?;
     let locks = rows.iter().filter_map(|row| {
-        let lock = describe(table.key_of(&row.name)?, Some(row));
+        let lock = describe(store, table.key_of(&row.name)?, Some(row));
         (!lock.holders.is_empty()).then_some(lock)
     });
     Ok(Page {
@@ -32,34 +45,42 @@ pub async fn list(store: &Store, prefix: &str, cursor: Option<&str>) -> Result<P
     })
 }
 
-pub async fn force_unlock(store: &Store, key: &str) -> Result<bool, StoreError> {
+pub async fn force_unlock(store: &Store, key: &str, how: &ForceUnlock) -> Result<Forced, StoreError> {
     let (driver, table) = (&store.driver, &store.driver.table);
     let stamp = Stamp::random(store.context.client());
     let Some(row) = fetch(store, key, Access::Read, "").await? else {
-        return Ok(false);
+        return Ok(Forced::new(false, Duration::ZERO));
     };
-    if row.replay().is_none() {
-        let script = table.reset(&row.name, stamp);
-        return driver.run_aside(Access::Write, &script).await.map(|_| true);
-    }
+    let Some(journal) = row.replay(store.grace, None) else {
+        let resets = how.target == ForceTarget::All;
+        if resets {
+            let script = table.reset(&row.name, stamp);
+            driver.run_aside(Access::Write, &script).await?;
+        }
+        return Ok(Forced::new(resets, Duration::ZERO));
+    };
 
+    let ops = journal.state.force(how, ForceWait::Grace(store.grace));
     let mut appends = Appends::new(stamp, 0);
-    appends.push(&row.name, &[Op::Unlock], None);
+    appends.push(&row.name, &ops, None);
     let after = fetch(store, key, Access::Write, &table.append(&appends)).await?;
-    let journal = after.and_then(|row| row.replay());
+    let journal = after.and_then(|row| row.replay(store.grace, Some(journal)));
     let journal =
         journal.ok_or_else(|| StoreError::unavailable("the lock's row was overwritten"))?;
     let (state, outcomes) = (&journal.state, &journal.outcomes);
     if state.is_empty() {
         store.sweeper.emptied(&row.name, stamp);
     }
-    let script = news::announce(&store.context, table.dialect, key, state, outcomes);
+    let mut script = news::announce(&store.context, table.dialect, key, state, outcomes);
+    if let Some(compaction) = journal.overdue_compaction() {
+        script += &table.compact(&row.name, &compaction);
+    }
     if !script.is_empty()
         && let Err(error) = driver.run_aside(Access::Write, &script).await
     {
         tracing::debug!(%error, "could not announce a forced unlock");
     }
-    Ok(matches!(&outcomes[..], [Outcome::Evicted(owners)] if !owners.is_empty()))
+    Ok(state.forced(outcomes))
 }
 
 /// Runs `before`, and then reads the key's row.
@@ -75,29 +96,12 @@ async fn fetch(
     Ok(rows.into_iter().find(|row| row.name == name))
 }
 
-fn describe(key: &str, row: Option<&Row>) -> LockInfo {
-    let mut lock = LockInfo {
-        key: key.into(),
-        ..LockInfo::default()
-    };
+fn describe(store: &Store, key: &str, row: Option<&Row>) -> LockInfo {
     let Some(row) = row else {
-        return lock;
+        return LockInfo::new(key, Vec::new(), 0);
     };
-    let Some(Journal { mut state, .. }) = row.replay() else {
-        lock.holders.push(Holder::default());
-        return lock;
-    };
-    state.advance(row.now);
-    lock.waiters = state.queue.len();
-    let holders = state.holds.into_values().map(|hold| Holder {
-        mode: hold.by.mode,
-        process: Some(hold.by.process),
-        fence: Some(hold.fence.unsigned_abs()),
-        age: Some(duration(row.now - hold.since)),
-        lease_left: Some(duration(hold.until - row.now)),
-        value: hold.by.value,
-        ..Holder::default()
-    });
-    lock.holders.extend(holders);
-    lock
+    match row.replay(store.grace, None) {
+        Some(journal) => journal.state.describe(key, row.now),
+        None => LockInfo::new(key, vec![Holder::default()], 0),
+    }
 }

@@ -34,7 +34,6 @@ use self::dialect::Dialect;
 pub(crate) use self::driver::Target;
 use self::driver::{Access, Driver};
 use self::execute::Sightings;
-use self::journal::Micros;
 use self::sweep::Sweeper;
 use self::table::Table;
 use super::{
@@ -51,12 +50,14 @@ pub(crate) fn open(
 ) -> Result<Arc<dyn Backend>, StoreError> {
     let name = url.take("table").unwrap_or_else(|| "dlock_locks".into());
     let prefix = url.take("prefix").unwrap_or_else(|| "lock:".into());
+    let grace = url.take_grace()?;
     let target = target(&mut url)?;
     url.finish()?;
     let table = Table::new(target.dialect(), &name, prefix)?;
     let driver = Arc::new(Driver::new(table, target));
     let store = Store {
         context,
+        grace,
         sweeper: Arc::new(Sweeper::new(driver.clone())),
         driver,
         sightings: Sightings::default(),
@@ -77,6 +78,7 @@ struct SqlBackend {
 /// What the backend shares with its tasks.
 struct Store {
     context: Context,
+    grace: Duration,
     driver: Arc<Driver>,
     sweeper: Arc<Sweeper>,
     sightings: Sightings,
@@ -112,7 +114,8 @@ impl Backend for SqlBackend {
         // All that queues up during a commit shares the next one. A second batch keeps the server busy
         // while the first is replayed, but SQLite has one writer.
         let is_file = self.store.driver.table.dialect == Dialect::Sqlite;
-        Profile::new(256, if is_file { 1 } else { 2 })
+        Profile {
+ keeps_values: true, hands_over: true, ..Profile::new(256, if is_file { 1 } else { 2 }) }
     }
 
     async fn execute(&self, batch: &Batch) -> Result<Replies, StoreError> {
@@ -126,6 +129,10 @@ impl Backend for SqlBackend {
         Ok(replies)
     }
 
+    async fn kept_value(&self, key: &str) -> Result<Option<Arc<str>>, StoreError> {
+        inspect::kept_value(&self.store, key).await
+    }
+
     async fn inspect(&self, key: &str) -> Result<LockInfo, StoreError> {
         inspect::inspect(&self.store, key).await
     }
@@ -134,9 +141,8 @@ impl Backend for SqlBackend {
         inspect::list(&self.store, prefix, cursor).await
     }
 
-    async fn force_unlock(&self, key: &str, _: &ForceUnlock) -> Result<Forced, StoreError> {
-        let removed = inspect::force_unlock(&self.store, key).await?;
-        Ok(Forced::new(removed, Duration::ZERO))
+    async fn force_unlock(&self, key: &str, how: &ForceUnlock) -> Result<Forced, StoreError> {
+        inspect::force_unlock(&self.store, key, how).await
     }
 
     async fn ping(&self) -> Result<(), StoreError> {
@@ -158,14 +164,4 @@ impl Backend for SqlBackend {
         };
         let _ = tokio::time::timeout(REQUEST_TIMEOUT, tidy).await;
     }
-}
-
-/// Rounds up, so that no lease is stored shorter than it was asked for.
-fn micros(duration: Duration) -> Micros {
-    Micros::try_from(duration.as_nanos().div_ceil(1000)).unwrap_or(Micros::MAX)
-}
-
-/// A negative length counts as zero.
-fn duration(micros: Micros) -> Duration {
-    Duration::from_micros(micros.try_into().unwrap_or(0))
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::dialect::{Dialect, to_hex};
-use super::journal::{Outcome, State};
 use crate::backend::Context;
+use crate::backend::rules::{KeyState, Outcome};
 
 /// The first letter of a notification. The key follows in hex.
 pub const WAKE: char = 'w';
@@ -21,10 +21,10 @@ pub fn announce(
     context: &Context,
     dialect: Dialect,
     key: &str,
-    state: &State,
+    state: &KeyState,
     outcomes: &[Outcome],
 ) -> String {
-    let ready = state.ready().iter();
+    let ready = state.to_wake().iter();
     let mut news: BTreeSet<_> = ready.map(|place| (place.owner.client(), WAKE)).collect();
     for outcome in outcomes {
         if let Outcome::Evicted(owners) = outcome {

@@ -12,9 +12,9 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::dialect::from_hex;
 use super::driver::{Access, Driver};
-use super::journal::Stamp;
 use super::table::{FLOOR, Row};
-use super::{duration, micros};
+use crate::backend::rules::text::Stamp;
+use crate::backend::rules::{duration, micros};
 use crate::backend::{StoreError, locked};
 
 const INTERVAL: Duration = Duration::from_secs(4);

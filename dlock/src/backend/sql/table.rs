@@ -3,10 +3,14 @@
 //! Values are written into scripts as numbers, hex and journal text, none of which can hold a quote.
 //! So a whole transaction is one message, and works without prepared statements, which a pooler would lose.
 
+use std::time::Duration;
+
 use super::dialect::{Dialect, from_hex};
 use super::driver::Cells;
-use super::journal::{Compaction, Journal, Micros, Stamp, VERSION};
+use super::journal::{Compaction, Journal};
 use crate::backend::StoreError;
+use crate::backend::rules::Micros;
+use crate::backend::rules::text::{Stamp, VERSION};
 
 /// The name of the row that no key can have. Its `fence` is the floor: no less than the fence of any
 /// row that was swept. Its `expires_at` is when the next sweep is due.
@@ -62,8 +66,8 @@ impl Row {
     }
 
     /// Gives `None` for a row that this version of dlock did not write.
-    pub fn replay(&self) -> Option<Journal> {
-        Journal::replay(&self.journal).filter(|_| self.fence < MAX_FENCE)
+    pub fn replay(&self, grace: Duration, earlier: Option<Journal>) -> Option<Journal> {
+        Journal::replay(&self.journal, grace, earlier).filter(|_| self.fence < MAX_FENCE)
     }
 }
 

@@ -1,25 +1,27 @@
 //! A key's journal: the requests that reached its row, in order, each with the database's time.
 //!
-//! Replaying it gives the key's state and the outcome of each request. Its start is now and then
-//! replaced by a snapshot, which changes neither.
+//! Replaying it by the [rules](crate::backend::rules) gives the key's state and the outcome of each
+//! request. Its start is now and then replaced by a snapshot, which changes neither.
 
-mod state;
 #[cfg(test)]
 mod tests;
-mod text;
 
-pub use self::state::{Claimant, Micros, Op, Outcome, PLACE_LEASE, SPARE_FENCES, State};
-pub use self::text::{Stamp, VERSION, after_time};
+use std::time::Duration;
+
+use crate::backend::rules::text::{self, Stamp};
+use crate::backend::rules::{KeyState, Outcome, micros};
 
 /// A journal that has been replayed.
 #[derive(Debug)]
 pub struct Journal {
     /// As of the last record.
-    pub state: State,
+    pub state: KeyState,
     /// The last record's stamp.
     pub stamp: Stamp,
     /// The outcomes of the last record's operations.
     pub outcomes: Vec<Outcome>,
+    /// Whether it has an operation that dlock 0.1.0 cannot read.
+    shuts_out_0_1: bool,
     snapshot_len: usize,
     last_offset: usize,
     last_header: String,
@@ -39,19 +41,24 @@ pub struct Compaction {
 }
 
 impl Journal {
-    /// Gives `None` for text that this version of dlock did not write.
-    pub fn replay(text: &str) -> Option<Self> {
-        let mut journal = Self {
-            state: State::default(),
+    /// Gives `None` for text that dlock did not write. A hold that expires gets `grace` to stop.
+    ///
+    /// If `text` continues an `earlier` replay, only its new records are read.
+    pub fn replay(text: &str, grace: Duration, earlier: Option<Self>) -> Option<Self> {
+        let earlier = earlier.filter(|earlier| earlier.is_continued_by(text));
+        let mut journal = earlier.unwrap_or_else(|| Self {
+            state: KeyState::new(micros(grace)),
             stamp: Stamp::SNAPSHOT,
             outcomes: Vec::new(),
+            shuts_out_0_1: false,
             snapshot_len: 0,
             last_offset: 0,
             last_header: String::new(),
             len: 0,
-        };
-        for line in text.split_inclusive('\n') {
+        });
+        for line in text.get(journal.len..)?.split_inclusive('\n') {
             let record = text::parse(line)?;
+            journal.shuts_out_0_1 |= !record.ops.iter().all(text::is_readable_by_0_1);
             journal.outcomes = journal.state.apply(record.time, record.floor, record.ops);
             journal.stamp = record.stamp;
             record.header.clone_into(&mut journal.last_header);
@@ -69,16 +76,23 @@ impl Journal {
         (self.len - self.snapshot_len > 512 + self.snapshot_len / 8).then(|| self.compaction())
     }
 
-    /// A compaction that is worth a request of its own, because earlier writers have left it undone.
+    /// A compaction that is worth a request of its own: earlier writers have left it undone, or it lets
+    /// dlock 0.1.0 read the row again.
     pub fn overdue_compaction(&self) -> Option<Compaction> {
-        (self.last_offset > 4096 + 2 * self.snapshot_len).then(|| self.compaction())
+        let is_long = self.last_offset > 4096 + 2 * self.snapshot_len;
+        let lets_0_1_in = self.shuts_out_0_1 && self.state.kept_value().is_none();
+        (is_long || lets_0_1_in).then(|| self.compaction())
+    }
+
+    /// A compaction would have moved or removed the last record, which its random stamp identifies.
+    fn is_continued_by(&self, text: &str) -> bool {
+        let last = text.get(self.last_offset..self.len);
+        self.stamp != Stamp::SNAPSHOT && last.is_some_and(|last| last.starts_with(&self.last_header))
     }
 
     fn compaction(&self) -> Compaction {
-        let State { time, fence, .. } = self.state;
-        let rest = after_time(Stamp::SNAPSHOT, fence, &self.state.snapshot());
         Compaction {
-            snapshot: format!("{VERSION}{time}{rest}"),
+            snapshot: text::snapshot(&self.state),
             len: self.len,
             marker: self.last_header.clone(),
             offset: self.last_offset,
