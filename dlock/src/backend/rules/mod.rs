@@ -11,7 +11,11 @@
 
 #![cfg_attr(
     not(any(feature = "postgres", feature = "mysql", feature = "sqlite")),
-    allow(dead_code, reason = "some parts serve only the SQL journal")
+    allow(
+        dead_code,
+        unused_imports,
+        reason = "some parts serve only the SQL journal"
+    )
 )]
 
 mod holds;

@@ -52,7 +52,10 @@ pub enum Stage {
     Reserved,
     Live,
     /// The hold ended `at` that time. It keeps the key taken, and its owner can no longer touch it.
-    Kept { reason: Reason, at: Micros },
+    Kept {
+        reason: Reason,
+        at: Micros,
+    },
 }
 
 /// Why a key stays taken after its hold has ended.
@@ -114,12 +117,19 @@ pub enum Op {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
-    Granted { fence: i64 },
+    Granted {
+        fence: i64,
+    },
     /// The key is [reserved](Stage::Reserved). Asking again after `until` gets it.
-    Reserved { until: Micros },
+    Reserved {
+        until: Micros,
+    },
     Refused,
     /// Others count `theirs` permits, where the caller counts `ours`.
-    Disagreed { ours: u32, theirs: u32 },
+    Disagreed {
+        ours: u32,
+        theirs: u32,
+    },
     /// The key has this kept value.
     Value(Arc<str>),
     /// The hold was renewed or freed.

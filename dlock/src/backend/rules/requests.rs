@@ -16,6 +16,7 @@ pub enum ForceWait {
     /// It is told, or it pauses, within this grace period.
     Grace(Duration),
     /// It finds out only when it renews.
+    #[allow(dead_code)]
     Lease,
 }
 
@@ -190,7 +191,10 @@ impl KeyState {
         let holds = self.holds.kept().chain(&self.expired);
         let stopping = holds.filter(|hold| hold_state(hold) == HoldState::Grace);
         let end = stopping.map(|hold| hold.until).max();
-        Forced::new(removed, end.map_or(Duration::ZERO, |end| self.time_past(end)))
+        Forced::new(
+            removed,
+            end.map_or(Duration::ZERO, |end| self.time_past(end)),
+        )
     }
 
     /// What the key looks like at `now`, with no further record.

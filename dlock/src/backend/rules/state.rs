@@ -41,16 +41,26 @@ impl KeyState {
         }
     }
 
-    /// Applies one record, all of whose grants get fences above `floor` and above `time`.
+    /// Applies one record of a journal. Its grants get fences above `floor` and above `time`.
     pub fn apply(
         &mut self,
         time: Micros,
         floor: i64,
         ops: impl IntoIterator<Item = Op>,
     ) -> Vec<Outcome> {
-        self.advance(time);
         self.fence = self.fence.max(floor);
-        let fence = self.fence.max(time) + 1;
+        self.apply_above(time, time, ops)
+    }
+
+    /// Applies one record, all of whose grants get fences above `least`.
+    pub fn apply_above(
+        &mut self,
+        time: Micros,
+        least: i64,
+        ops: impl IntoIterator<Item = Op>,
+    ) -> Vec<Outcome> {
+        self.advance(time);
+        let fence = self.fence.max(least) + 1;
         ops.into_iter().map(|op| self.step(op, fence)).collect()
     }
 

@@ -320,7 +320,9 @@ impl Execution<'_> {
                 }
                 Slot::Acquire(index) => {
                     let poll = match outcome {
-                        Outcome::Refused => *poll.get_or_insert_with(|| pace::retry_in(state, client, listening)),
+                        Outcome::Refused => {
+                            *poll.get_or_insert_with(|| pace::retry_in(state, client, listening))
+                        }
                         _ => Duration::ZERO,
                     };
                     let acquire = &self.batch.acquires[index];

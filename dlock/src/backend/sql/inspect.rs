@@ -45,7 +45,11 @@ pub async fn list(store: &Store, prefix: &str, cursor: Option<&str>) -> Result<P
     })
 }
 
-pub async fn force_unlock(store: &Store, key: &str, how: &ForceUnlock) -> Result<Forced, StoreError> {
+pub async fn force_unlock(
+    store: &Store,
+    key: &str,
+    how: &ForceUnlock,
+) -> Result<Forced, StoreError> {
     let (driver, table) = (&store.driver, &store.driver.table);
     let stamp = Stamp::random(store.context.client());
     let Some(row) = fetch(store, key, Access::Read, "").await? else {

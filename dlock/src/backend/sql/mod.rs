@@ -115,7 +115,10 @@ impl Backend for SqlBackend {
         // while the first is replayed, but SQLite has one writer.
         let is_file = self.store.driver.table.dialect == Dialect::Sqlite;
         Profile {
- keeps_values: true, hands_over: true, ..Profile::new(256, if is_file { 1 } else { 2 }) }
+            keeps_values: true,
+            hands_over: true,
+            ..Profile::new(256, if is_file { 1 } else { 2 })
+        }
     }
 
     async fn execute(&self, batch: &Batch) -> Result<Replies, StoreError> {

@@ -18,12 +18,14 @@ pub const UNREADABLE_POLL: Duration = Duration::from_secs(1);
 /// is still fresh. Nothing need then be written.
 pub fn can_sit_still(state: &KeyState, ops: &[Op]) -> bool {
     let ready = state.ready().len();
-    !state.needs_rewind() && ops.iter().all(|op| match op {
-        Op::Take { by, .. } => state.position(by.owner).is_some_and(|position| {
-            position >= ready && state.queue[position].until - state.time > PLACE_LEASE - REFRESH
-        }),
-        _ => false,
-    })
+    !state.needs_rewind()
+        && ops.iter().all(|op| match op {
+            Op::Take { by, .. } => state.position(by.owner).is_some_and(|position| {
+                position >= ready
+                    && state.queue[position].until - state.time > PLACE_LEASE - REFRESH
+            }),
+            _ => false,
+        })
 }
 
 /// One delay for all of a client's waiters on a key, so that they ask together.

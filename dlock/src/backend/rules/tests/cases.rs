@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use super::ops::*;
 use crate::backend::rules::op::Reason;
-use crate::backend::rules::{ForceWait, KeyState, Micros, Op, Outcome, PLACE_LEASE, duration, text};
+use crate::backend::rules::{
+    ForceWait, KeyState, Micros, Op, Outcome, PLACE_LEASE, duration, text,
+};
 use crate::backend::{Acquire, Acquired, ForceTarget, ForceUnlock, Forced, Renewal, Terms};
 use crate::info::{HoldState, Mode};
 
@@ -63,7 +65,11 @@ fn short(text: &str) -> String {
 
 #[test]
 fn the_text_of_0_1_is_pinned() {
-    let second = [free(2, 5), renew(1, 2 * SECOND), take(3, Mode::Exclusive, true)];
+    let second = [
+        free(2, 5),
+        renew(1, 2 * SECOND),
+        take(3, Mode::Exclusive, true),
+    ];
     let journal = line(10, &[take(1, TWO, false), take(2, TWO, true)]) + &line(20, &second);
     assert_eq!(
         short(&journal),
@@ -161,7 +167,11 @@ fn a_late_repeat_of_an_acquire_does_not_shorten_the_lease() {
 fn each_hold_expires_at_the_end_that_it_was_last_given() {
     let state = &mut KeyState::default();
     state.apply(0, 0, (1..=4).map(|id| take(id, Mode::Shared, false)));
-    state.apply(0, 0, [free(1, 5), renew(3, 2 * SECOND), free(4, 3 * SECOND)]);
+    state.apply(
+        0,
+        0,
+        [free(1, 5), renew(3, 2 * SECOND), free(4, 3 * SECOND)],
+    );
     for (end, left) in [(5, 4), (SECOND, 3), (2 * SECOND, 2), (3 * SECOND, 1)] {
         state.advance(end);
         assert_eq!(state.holds.len(), left);
@@ -207,13 +217,23 @@ fn a_release_that_keeps_the_key_wakes_the_first_waiter_and_tells_it_how_long() {
 fn a_try_waits_out_the_grace_of_a_holder_that_died_yesterday() {
     let (state, now) = (&mut held(0), 24 * HOUR);
     let retry_in = duration(GRACE + 1);
-    assert_eq!(ask(state, now, 2, mutex(), false), Acquired::InGrace { retry_in });
+    assert_eq!(
+        ask(state, now, 2, mutex(), false),
+        Acquired::InGrace { retry_in }
+    );
     assert_eq!(shown(state), [HoldState::Live, HoldState::Grace]);
     assert_eq!(apply(state, now, renew(1, SECOND)), Outcome::Absent);
     // The reservation has run out by now, and that starts no second grace.
     let retry_in = duration(1);
-    assert_eq!(ask(state, now + GRACE, 2, mutex(), false), Acquired::InGrace { retry_in });
-    assert!(granted(state, now + GRACE + 1, take(2, Mode::Exclusive, false)));
+    assert_eq!(
+        ask(state, now + GRACE, 2, mutex(), false),
+        Acquired::InGrace { retry_in }
+    );
+    assert!(granted(
+        state,
+        now + GRACE + 1,
+        take(2, Mode::Exclusive, false)
+    ));
 }
 
 #[test]
@@ -226,7 +246,9 @@ fn an_expired_hold_delays_only_those_that_it_would_have_kept_out() {
         let state = &mut KeyState::new(GRACE);
         assert!(granted(state, 0, take(1, first, false)));
         let outcomes = state.apply(HOUR, 0, [take(2, next[0], true), take(3, next[1], true)]);
-        let reserved = outcomes.iter().map(|it| matches!(it, Outcome::Reserved { .. }));
+        let reserved = outcomes
+            .iter()
+            .map(|it| matches!(it, Outcome::Reserved { .. }));
         assert_eq!(Vec::from_iter(reserved), waits);
     }
 }
@@ -252,10 +274,16 @@ fn a_kept_value_answers_only_those_that_ask_for_it() {
         assert_eq!(apply(state, 1, done(1)), Outcome::Applied);
     }
     assert_eq!(apply(state, 1, done(9)), Outcome::Absent);
-    assert_eq!((shown(state), state.ready().len()), (vec![HoldState::Done], 2));
+    assert_eq!(
+        (shown(state), state.ready().len()),
+        (vec![HoldState::Done], 2)
+    );
     assert_eq!(ask(state, 2, 3, once, true), Acquired::Done("42".into()));
     assert_eq!(state.position(owner(3)), None);
-    assert_eq!(ask(state, 2, 4, mutex(), false), Acquired::busy(Some(process()), POLL));
+    assert_eq!(
+        ask(state, 2, 4, mutex(), false),
+        Acquired::busy(Some(process()), POLL)
+    );
     assert!(granted(state, HOUR + 2, take(4, Mode::Exclusive, false)));
 }
 
@@ -278,10 +306,16 @@ fn a_hand_over_passes_the_queue_once_and_raises_the_fence() {
 #[test]
 fn a_forced_key_stays_taken_for_one_grace_unless_that_is_waived() {
     let (state, all) = (&mut held(0), ForceUnlock::default());
-    assert_eq!(force(state, 5, &all, WAIT), Forced::new(true, duration(GRACE + 1)));
+    assert_eq!(
+        force(state, 5, &all, WAIT),
+        Forced::new(true, duration(GRACE + 1))
+    );
     assert_eq!(shown(state), [HoldState::Grace]);
     assert_eq!(apply(state, 5, renew(1, SECOND)), Outcome::Absent);
-    assert_eq!(force(state, 6, &all, WAIT), Forced::new(false, duration(GRACE)));
+    assert_eq!(
+        force(state, 6, &all, WAIT),
+        Forced::new(false, duration(GRACE))
+    );
     assert!(!granted(state, 5 + GRACE, take(2, Mode::Exclusive, false)));
     assert!(granted(state, 6 + GRACE, take(2, Mode::Exclusive, false)));
 
@@ -319,7 +353,10 @@ fn a_forced_unlock_removes_only_its_target() {
 
     let state = &mut held(0);
     apply(state, 0, free_as(1, HOUR, Reason::Value("42".into())));
-    assert_eq!(force(state, 0, &value, WAIT), Forced::new(true, Duration::ZERO));
+    assert_eq!(
+        force(state, 0, &value, WAIT),
+        Forced::new(true, Duration::ZERO)
+    );
     assert!(state.is_empty());
 }
 

@@ -5,17 +5,21 @@ use proptest::test_runner::RngSeed;
 
 use super::ops::*;
 use super::version_0_1;
+use crate::backend::ForceUnlock;
 use crate::backend::rules::op::{Claimant, Reason, Stage};
 use crate::backend::rules::text::{self, is_readable_by_0_1};
 use crate::backend::rules::{ForceWait, KeyState, Micros, Op, Outcome};
-use crate::backend::ForceUnlock;
 use crate::info::Mode;
 
 /// An owner's terms never change, so they follow from its id.
 fn claimant_of(id: u8) -> Claimant {
     let three = Mode::Counted { permits: 3 };
     let modes = [Mode::Exclusive, Mode::Shared, TWO];
-    let mode = if id == 12 { three } else { modes[usize::from(id % 3)] };
+    let mode = if id == 12 {
+        three
+    } else {
+        modes[usize::from(id % 3)]
+    };
     Claimant {
         note: (id > 6).then(|| format!("note, '{id}'").into()),
         lease: (id > 9).then_some(SECOND),

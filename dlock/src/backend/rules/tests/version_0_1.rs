@@ -111,7 +111,8 @@ impl State {
         };
         let position = self.queue.iter().position(|place| place.0 == owner);
         let ahead = &self.queue[..position.unwrap_or(self.queue.len())];
-        let is_next = ahead.len() + self.holds.len() < capacity && ahead.iter().all(|it| it.1 == mode);
+        let is_next =
+            ahead.len() + self.holds.len() < capacity && ahead.iter().all(|it| it.1 == mode);
         let earlier = self.holds.get(owner);
         if earlier.is_some_and(|hold| hold.kept) {
             return;

@@ -134,7 +134,11 @@ fn escape(text: &str) -> PercentEncode<'_> {
 
 impl Display for Hold {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} {} {}", self.fence, self.since, self.until, self.by)
+        write!(
+            f,
+            "{} {} {} {}",
+            self.fence, self.since, self.until, self.by
+        )
     }
 }
 

@@ -87,7 +87,8 @@ impl Journal {
     /// A compaction would have moved or removed the last record, which its random stamp identifies.
     fn is_continued_by(&self, text: &str) -> bool {
         let last = text.get(self.last_offset..self.len);
-        self.stamp != Stamp::SNAPSHOT && last.is_some_and(|last| last.starts_with(&self.last_header))
+        self.stamp != Stamp::SNAPSHOT
+            && last.is_some_and(|last| last.starts_with(&self.last_header))
     }
 
     fn compaction(&self) -> Compaction {
