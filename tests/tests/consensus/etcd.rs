@@ -80,6 +80,13 @@ async fn the_stored_format() {
             60,
         ),
     ];
+    // The minimum hold comes with a renewal, just after the grant.
+    soon(async {
+        while client.holders("kept").await.unwrap()[0].lease_left <= Some(minute / 2) {
+            sleep(Duration::from_millis(20)).await;
+        }
+    })
+    .await;
     let mut leases = Vec::new();
     for (guard, queue, mode, value, ttl) in &holds {
         let [entry] = &under(&mut raw, queue).await[..] else {
@@ -92,13 +99,8 @@ async fn the_stored_format() {
             entry.create_revision() as u64,
             guard.as_ref().unwrap().fence()
         );
-        assert_eq!(
-            raw.lease_time_to_live(entry.lease(), None)
-                .await
-                .unwrap()
-                .granted_ttl(),
-            *ttl
-        );
+        let lease = raw.lease_time_to_live(entry.lease(), None).await.unwrap();
+        assert!((ttl - 10..=*ttl).contains(&lease.granted_ttl()));
         leases.push(entry.lease());
     }
     leases.dedup();
@@ -107,15 +109,16 @@ async fn the_stored_format() {
     client.close().await;
     assert_eq!(
         under(&mut raw, "lock:").await.len(),
-        1,
-        "only the minimum hold is left"
+        2,
+        "only the marker and the minimum hold are left"
     );
 }
 
 #[tokio::test]
 #[ignore = "needs etcd"]
 async fn foreign_entries_block_and_permanent_ones_are_kept() {
-    let (etcd, client, mut raw) = start().await;
+    let (etcd, _, mut raw) = start().await;
+    let client = connect(&format!("{}?grace=100ms", etcd.url())).await;
     let lease = raw.lease_grant(600, None).await.unwrap().id();
     let owner = "0".repeat(32);
     let strays: [(&[u8], &[u8]); 5] = [
@@ -196,7 +199,7 @@ async fn an_acquire_that_arrives_after_its_cleanup_adds_nothing() {
     let [slow, spare] = [(); 2].map(|()| Proxy::start(etcd.members()[0].port));
     spare.refuse();
     let client = connect(&format!(
-        "{},127.0.0.1:{}",
+        "{},127.0.0.1:{}?grace=0s",
         Etcd::url_at(slow.port()),
         spare.port()
     ))

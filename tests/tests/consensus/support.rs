@@ -10,6 +10,8 @@ use dlock_tests::servers::zookeeper::ZooKeeper;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
+const MARKER: &str = "%marker";
+
 pub trait Store: Ensemble {
     /// The server's count of the watches that it keeps.
     const WATCHES: &str;
@@ -19,7 +21,7 @@ pub trait Store: Ensemble {
     /// One of the first member's figures.
     fn figure(&self, name: &str) -> f64;
 
-    /// The full names of all that clients have stored, in order.
+    /// The full names of all that clients have stored but the marker, in order.
     fn contents(&self) -> Vec<String>;
 
     /// Deletes an entry, as an operator would.
@@ -39,7 +41,7 @@ impl Store for dlock_tests::servers::etcd::Etcd {
         let listing = self.run_ctl(&["get", "", "--from-key", "--keys-only"]);
         listing
             .lines()
-            .filter(|line| !line.is_empty())
+            .filter(|line| !line.is_empty() && !line.ends_with(MARKER))
             .map(Into::into)
             .collect()
     }
@@ -69,7 +71,7 @@ impl Store for ZooKeeper {
                 let below = children
                     .iter()
                     .map(|name| format!("{}/{name}", path.trim_end_matches('/')));
-                unread.extend(below.filter(|path| path != "/zookeeper"));
+                unread.extend(below.filter(|path| path != "/zookeeper" && !path.ends_with(MARKER)));
                 paths.push(path);
             }
             paths

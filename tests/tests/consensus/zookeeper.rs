@@ -83,7 +83,8 @@ async fn the_stored_format() {
 #[tokio::test]
 #[ignore = "needs ZooKeeper"]
 async fn foreign_children_block_and_permanent_ones_are_kept() {
-    let (_zookeeper, client, raw) = start().await;
+    let (zookeeper, _, raw) = start().await;
+    let client = connect(&format!("{}?grace=100ms", zookeeper.url())).await;
     raw.create("/lock:a", b"", &PERSISTENT).await.unwrap();
     raw.create("/lock:%zz", b"", &PERSISTENT).await.unwrap();
     for name in [
@@ -147,7 +148,7 @@ async fn leases_beyond_the_servers_limit_share_a_session() {
 #[ignore = "needs ZooKeeper"]
 async fn parents_may_vanish_at_any_time() {
     let (zookeeper, _, raw) = start().await;
-    let client = connect(&format!("{}/app", zookeeper.url())).await;
+    let client = connect(&format!("{}/app?grace=0s", zookeeper.url())).await;
     let removals = std::cell::Cell::new(0);
     let remove = async {
         loop {

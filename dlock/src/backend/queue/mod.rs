@@ -1,18 +1,27 @@
-//! Locks on consensus stores, as queues.
+//! Locks on etcd and ZooKeeper, as queues.
 //!
-//! Each contender adds one entry to its key's queue, and the store orders the entries. Who holds is a
-//! function of that order alone ([`turn`]), so all who read a queue agree. Entries only join at the back,
-//! so one that has been admitted stays admitted until it is removed.
+//! Why it is correct:
 //!
-//! An entry lives as long as its session, which all holds of one lease length share ([`sessions`]). A hold
-//! is valid for as long as its session is known to be.
+//! - Each contender adds one entry to its key's queue, and the store orders the entries. Who holds the key
+//!   follows from that order alone ([`turn`]), so all who read a queue agree. Contenders join only at the
+//!   back, so an entry that has been admitted stays admitted until it is removed.
+//! - An entry lives as long as its session, which the holds of one lease length share ([`sessions`]). A
+//!   hold is valid only for as long as its session is known to be.
+//! - A store that may have been wiped or restored grants nothing for a grace period, and a forced key
+//!   stays taken for as long ([`force`]). Holders confirm more often than that, so they stop first. Each
+//!   store's `marker` module says how it tells.
 
+mod acquire;
+mod contenders;
 mod entry;
 #[cfg(feature = "etcd")]
 pub(super) mod etcd;
 mod execute;
+mod force;
+mod holding;
+mod mirrors;
 mod names;
-mod places;
+mod record;
 mod rounds;
 mod sessions;
 mod settings;
@@ -24,35 +33,44 @@ pub(super) mod zookeeper;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio_util::task::AbortOnDropHandle;
+
+use self::contenders::Contenders;
 use self::entry::Entry;
-use self::places::Places;
+use self::mirrors::Mirrors;
 use self::sessions::Sessions;
-use self::store::Store;
+use self::store::{Evidence, SessionFactory};
 use super::{
-    Backend, Batch, Context, ForceUnlock, Forced, Page, Profile, Replies, StoreError, async_trait,
-    locked,
+    Backend, Batch, Confirmation, Context, Epoch, ForceUnlock, Forced, Page, Profile, Replies,
+    StoreError, async_trait, locked,
 };
+use crate::clock::Moment;
 use crate::{Finding, LockInfo};
 
 type Result<T, E = StoreError> = std::result::Result<T, E>;
 
-/// The backend of any [`Store`].
+/// The backend of both stores.
 struct Queues {
     context: Context,
+    grace: Duration,
     /// Whether the store has [`Session::pin`](store::Session::pin).
     can_pin: bool,
     sessions: Sessions,
-    places: Arc<Places>,
+    contenders: Arc<Contenders>,
+    mirrors: Mirrors,
 }
 
 impl Queues {
-    fn backend(store: impl Store, context: Context) -> Arc<dyn Backend> {
-        let places = Arc::new(Places::new(context.clone()));
+    fn backend(store: impl SessionFactory, grace: Duration, context: Context) -> Arc<dyn Backend> {
+        let contenders = Arc::new(Contenders::new(context.clone()));
+        let orphans = contenders.clone();
         Arc::new(Self {
             context,
+            grace,
             can_pin: store.can_pin(),
-            sessions: Sessions::new(Box::new(store), places.clone()),
-            places,
+            sessions: Sessions::new(Box::new(store), move |session| orphans.orphan(session)),
+            contenders,
+            mirrors: Mirrors::default(),
         })
     }
 
@@ -60,21 +78,41 @@ impl Queues {
         let mut queues = self.sessions.any().await?.read(&[key.into()]).await?;
         Ok(queues.pop().unwrap_or_default())
     }
+
+    /// What `evidence` is worth to a call that began at `start`.
+    fn confirmation(&self, evidence: Evidence, start: Moment) -> Confirmation {
+        Confirmation::new(
+            evidence.epoch,
+            evidence.as_of.min(start) + self.grace - start,
+        )
+    }
 }
 
 #[async_trait]
 impl Backend for Queues {
     fn profile(&self) -> Profile {
-        // An acquire is two of the 128 operations of an etcd transaction. With the longest keys, so
-        // many also stay under ZooKeeper's megabyte.
+        // An etcd transaction has room for 128 operations: two for each acquire, and one to read the
+        // marker. With the longest keys, so many also stay under ZooKeeper's megabyte.
         Profile {
             entries_expire: false,
-            ..Profile::new(64, 4)
+            keeps_values: self.can_pin,
+            ..Profile::new(63, 4)
         }
     }
 
     async fn execute(&self, batch: &Batch) -> Result<Replies> {
         self.run(batch).await
+    }
+
+    async fn confirm(&self, epoch: Epoch) -> Result<Confirmation> {
+        let start = Moment::now();
+        let session = self.sessions.of_shard(epoch.shard).await?;
+        Ok(self.confirmation(session.confirm().await?, start))
+    }
+
+    async fn kept_value(&self, key: &str) -> Result<Option<Arc<str>>> {
+        let session = self.sessions.any().await?;
+        Ok(turn::kept_value(&session.read_one(key).await?))
     }
 
     async fn inspect(&self, key: &str) -> Result<LockInfo> {
@@ -90,20 +128,8 @@ impl Backend for Queues {
         Ok(Page { locks, next })
     }
 
-    async fn force_unlock(&self, key: &str, _: &ForceUnlock) -> Result<Forced> {
-        let queue = self.queue(key).await?;
-        let holders = turn::holders(&queue);
-        if let Some(entry) = holders.iter().find(|entry| entry.permanent) {
-            return Err(StoreError::config(format!(
-                "it is blocked by the permanent entry {:?}, which may be someone's data; \
-                 remove that with the store's own tools, or use another prefix",
-                String::from_utf8_lossy(&entry.id.name)
-            )));
-        }
-        if !holders.is_empty() {
-            self.sessions.any().await?.remove(key, holders).await?;
-        }
-        Ok(Forced::new(!holders.is_empty(), Duration::ZERO))
+    async fn force_unlock(&self, key: &str, how: &ForceUnlock) -> Result<Forced> {
+        self.force(key, how).await
     }
 
     async fn ping(&self) -> Result<()> {
@@ -113,7 +139,15 @@ impl Backend for Queues {
     async fn check(&self) -> Result<Vec<Finding>> {
         let session = self.sessions.any().await?;
         session.probe().await?;
-        session.check().await
+        let mut findings = session.check().await?;
+        if self.grace.is_zero() {
+            findings.push(Finding::weakness(
+                "no-grace",
+                "With grace=0s, a key can get a second holder after a forced unlock, a wipe or a \
+                 restore; leave that option out.",
+            ));
+        }
+        Ok(findings)
     }
 
     async fn close(&self) {
@@ -130,21 +164,7 @@ fn describe(key: String, queue: &[Entry]) -> LockInfo {
     }
 }
 
-/// A task that is stopped when this is dropped.
-struct Task(tokio::task::JoinHandle<()>);
-
-impl Task {
-    fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
-        Self(tokio::spawn(work))
-    }
-
-    fn is_running(&self) -> bool {
-        !self.0.is_finished()
-    }
-}
-
-impl Drop for Task {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
+/// Runs `work` until the handle is dropped.
+fn spawn(work: impl Future<Output = ()> + Send + 'static) -> AbortOnDropHandle<()> {
+    AbortOnDropHandle::new(tokio::spawn(work))
 }

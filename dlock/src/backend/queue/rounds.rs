@@ -4,18 +4,18 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::sessions::Kept;
+use super::sessions::SharedSession;
 use super::store::{Action, Step};
 use crate::Mode;
 use crate::backend::Key;
 
 /// Steps for one request, each with the operation that it stands for.
 pub(super) struct Group<Op> {
-    pub session: Arc<Kept>,
+    pub session: SharedSession,
     pub jobs: Vec<(Step, Op)>,
 }
 
-/// The groups of a round run at once, and the rounds in turn. Nearly every batch is one group.
+/// The groups of one round run together, and rounds run one after another. Nearly every batch is one group.
 pub(super) struct Rounds<Op> {
     rounds: Vec<Vec<Group<Op>>>,
     latest: HashMap<Key, Latest>,
@@ -38,19 +38,19 @@ impl<Op> Rounds<Op> {
     }
 
     /// Steps that leave must be added before those that join or look.
-    pub fn add(&mut self, session: Arc<Kept>, step: Step, op: Op) {
+    pub fn add(&mut self, session: SharedSession, step: Step, op: Op) {
         let joins_as = match &step.action {
-            Action::Join(record) => Some(record.mode),
+            Action::Join { record, .. } => Some(record.mode),
             _ => None,
         };
-        let reads = matches!(step.action, Action::Join(_) | Action::Look);
+        let reads = matches!(step.action, Action::Join { .. } | Action::Look);
         let latest = self.latest.get(&step.key);
         let round = latest.map_or(0, |latest| {
             let with = latest
                 .group
                 .map(|group| &self.rounds[latest.round][group].session);
             let apart = !with.is_some_and(|with| Arc::ptr_eq(with, &session));
-            // Entries added together get one fence, which only those who share the key may.
+            // Entries that are added together get the same fence, which is right only for sharers.
             let ties = (latest.joined_as.zip(joins_as))
                 .is_some_and(|(earlier, mode)| earlier != mode || mode == Mode::Exclusive);
             latest.round + usize::from(reads && (apart || ties))

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
 
-use super::places::Places;
-use super::store::{Session, Store, bounded, whole_seconds};
-use super::{Result, Task, locked};
+use super::store::{Session, SessionFactory, bounded, whole_seconds};
+use super::{Result, locked, spawn};
 use crate::clock::Moment;
 
 /// For calls that name no lease. It is the default lease, so that the first lock finds its session open.
@@ -22,30 +22,35 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// record of all its paths, and one over a megabyte stops the ensemble (ZOOKEEPER-4306).
 const FULL_LOAD: usize = 512 * 1024;
 
+pub(super) type SharedSession = Arc<PooledSession>;
+
+/// Is called when a session is over.
+type OnEnd = Arc<dyn Fn(&SharedSession) + Send + Sync>;
+
 /// A session that is kept alive.
-pub(super) struct Kept {
+pub(super) struct PooledSession {
     session: Box<dyn Session>,
     over: AtomicBool,
     load: AtomicUsize,
 }
 
 /// One entry's part of a session's load, which is given back on drop.
-pub(super) struct Share {
-    session: Arc<Kept>,
+pub(super) struct SessionLoad {
+    session: SharedSession,
     weight: usize,
 }
 
-impl Drop for Share {
+impl Drop for SessionLoad {
     fn drop(&mut self) {
         self.session.load.fetch_sub(self.weight, Relaxed);
     }
 }
 
-impl Kept {
-    pub fn share(self: &Arc<Self>, key: &str) -> Share {
+impl PooledSession {
+    pub fn share(self: &Arc<Self>, key: &str) -> SessionLoad {
         let (session, weight) = (self.clone(), self.weight(key));
         self.load.fetch_add(weight, Relaxed);
-        Share { session, weight }
+        SessionLoad { session, weight }
     }
 
     fn has_room(&self) -> bool {
@@ -59,7 +64,7 @@ impl Kept {
     }
 }
 
-impl Deref for Kept {
+impl Deref for PooledSession {
     type Target = dyn Session;
 
     fn deref(&self) -> &Self::Target {
@@ -68,8 +73,8 @@ impl Deref for Kept {
 }
 
 pub(super) struct Sessions {
-    store: Box<dyn Store>,
-    places: Arc<Places>,
+    store: Box<dyn SessionFactory>,
+    on_end: OnEnd,
     pool: Mutex<Pool>,
     opening: tokio::sync::Mutex<()>,
 }
@@ -82,16 +87,19 @@ struct Pool {
 }
 
 struct Member {
-    session: Arc<Kept>,
+    session: SharedSession,
     used: Arc<AtomicBool>,
-    keeper: Task,
+    keeper: AbortOnDropHandle<()>,
 }
 
 impl Sessions {
-    pub fn new(store: Box<dyn Store>, places: Arc<Places>) -> Self {
+    pub fn new(
+        store: Box<dyn SessionFactory>,
+        on_end: impl Fn(&SharedSession) + Send + Sync + 'static,
+    ) -> Self {
         Self {
             store,
-            places,
+            on_end: Arc::new(on_end),
             pool: Mutex::new(Pool {
                 members: Vec::new(),
                 shortest: Duration::ZERO,
@@ -102,7 +110,7 @@ impl Sessions {
     }
 
     /// The session for holds with this lease.
-    pub async fn of(&self, lease: Duration) -> Result<Arc<Kept>> {
+    pub async fn of(&self, lease: Duration) -> Result<SharedSession> {
         if let Some(session) = locked(&self.pool).find(lease) {
             return Ok(session);
         }
@@ -111,17 +119,21 @@ impl Sessions {
             return Ok(session);
         }
         let asked = locked(&self.pool).length(lease);
-        let session = Arc::new(Kept {
+        let session = Arc::new(PooledSession {
             session: self.store.open(asked).await?,
             over: AtomicBool::new(false),
             load: AtomicUsize::new(0),
         });
         let used = Arc::new(AtomicBool::new(true));
-        let keeper = Task::spawn(keep(session.clone(), used.clone(), self.places.clone()));
+        let keeper = spawn(keep_alive(
+            session.clone(),
+            used.clone(),
+            self.on_end.clone(),
+        ));
 
         let mut pool = locked(&self.pool);
         pool.learn(asked, session.length());
-        pool.members.retain(|member| member.keeper.is_running());
+        pool.members.retain(|member| !member.keeper.is_finished());
         pool.members.push(Member {
             session: session.clone(),
             used,
@@ -131,15 +143,32 @@ impl Sessions {
     }
 
     /// A session to read through.
-    pub async fn any(&self) -> Result<Arc<Kept>> {
+    pub async fn any(&self) -> Result<SharedSession> {
         self.of(USUAL_LENGTH).await
+    }
+
+    /// A session for stand-ins that last `span`. It is short, because they stay until it expires if this
+    /// process ends first. About half of a session's length is known to be left at any time.
+    pub async fn outlasting(&self, span: Duration) -> Result<SharedSession> {
+        self.of(whole_seconds(span) * 2).await
+    }
+
+    /// A session whose evidence is of `shard`, or any if there is none left.
+    pub async fn of_shard(&self, shard: u32) -> Result<SharedSession> {
+        let fits = |member: &&Member| member.session.shard() == shard && !member.session.is_over();
+        let found =
+            (locked(&self.pool).members.iter().find(fits)).map(|member| member.session.clone());
+        match found {
+            Some(session) => Ok(session),
+            None => self.any().await,
+        }
     }
 
     pub async fn close(&self) {
         let members = std::mem::take(&mut locked(&self.pool).members);
         let running = members
             .into_iter()
-            .filter(|member| member.keeper.is_running());
+            .filter(|member| !member.keeper.is_finished());
         let sessions: Vec<_> = running.map(|member| member.session).collect();
         join_all(sessions.iter().map(|session| session.end())).await;
     }
@@ -150,7 +179,7 @@ impl Pool {
         whole_seconds(lease).clamp(self.shortest, self.longest)
     }
 
-    fn find(&self, lease: Duration) -> Option<Arc<Kept>> {
+    fn find(&self, lease: Duration) -> Option<SharedSession> {
         let length = self.length(lease);
         let fits =
             |member: &&Member| member.session.length() == length && member.session.has_room();
@@ -169,14 +198,14 @@ impl Pool {
 }
 
 /// Beats until the session lapses or falls idle, and then gives it up.
-async fn keep(session: Arc<Kept>, used: Arc<AtomicBool>, places: Arc<Places>) {
+async fn keep_alive(session: SharedSession, used: Arc<AtomicBool>, on_end: OnEnd) {
     let mut last_used = Moment::now();
     let mut next_beat = last_used + session.beat_interval();
     loop {
         sleep(next_beat.min(session.valid_until()) - Moment::now()).await;
         let now = Moment::now();
         // The pool and this task have one reference each. The others are entries and running calls.
-        if used.swap(false, Relaxed) || Arc::strong_count(&session) > 2 {
+        if used.swap(false, Relaxed) || Arc::strong_count(&session) > 2 || session.has_stand_ins() {
             last_used = now;
         }
         if session.is_over() || now - last_used >= IDLE_TIME {
@@ -188,7 +217,7 @@ async fn keep(session: Arc<Kept>, used: Arc<AtomicBool>, places: Arc<Places>) {
         };
     }
     session.over.store(true, Relaxed);
-    places.orphan(&session);
+    on_end(&session);
     // Left alone, its entries would block their keys for up to another length.
     let give_up = Moment::now() + session.length();
     while session.end().await.is_err() && Moment::now() < give_up {

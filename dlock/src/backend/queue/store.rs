@@ -3,16 +3,19 @@
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
+use futures_util::stream::BoxStream;
 
 use super::Result;
-use super::entry::{Entry, EntryId, Record};
-use crate::backend::{Key, Owner, REQUEST_TIMEOUT, StoreError, async_trait};
+use super::entry::{Entry, EntryId};
+use super::record::Record;
+use crate::backend::{Epoch, Key, Owner, REQUEST_TIMEOUT, StoreError, async_trait};
 use crate::clock::Moment;
-use crate::{Finding, Process};
+use crate::{Finding, Mode};
 
-/// A store that orders entries, and removes them when their session ends.
+/// Opens sessions on a store that orders entries, and removes them when their session ends.
 #[async_trait]
-pub(super) trait Store: Send + Sync + 'static {
+pub(super) trait SessionFactory: Send + Sync + 'static {
+    /// Whether its sessions have [`Session::pin`].
     fn can_pin(&self) -> bool;
 
     /// Starts a session. The store may pick another length.
@@ -41,32 +44,67 @@ pub(super) trait Session: Send + Sync {
         false
     }
 
+    /// Whether stand-ins that it added would go with it.
+    fn has_stand_ins(&self) -> bool {
+        false
+    }
+
     /// Shows a sign of life, which moves [`valid_until`](Self::valid_until).
     async fn beat(&self) -> Result<()>;
 
-    /// Gives the session up, with its entries.
+    /// The [`Epoch::shard`] of its evidence.
+    fn shard(&self) -> u32;
+
+    /// Nothing may be granted before this, since the store may have forgotten a holder.
+    fn grace_ends(&self) -> Moment;
+
+    /// Has a majority confirm the present epoch.
+    async fn confirm(&self) -> Result<Evidence>;
+
+    /// Gives the session up, with its entries. One that has stand-ins is left to expire instead.
     async fn end(&self) -> Result<()>;
 
     /// Removes, then adds, then reads. Entries added together may get the same fence.
     ///
     /// It may be repeated after an error. Once a [`Action::Leave`] has succeeded, no earlier request can
     /// bring that entry back.
-    async fn apply(&self, steps: &[&Step]) -> Result<Outcome>;
+    async fn apply(&self, steps: &[&Step]) -> Result<Applied>;
 
     /// Makes an entry expire no sooner than `span` from now, whatever becomes of the session, and says
     /// whether it was there. A late arrival never undoes a later call.
-    async fn pin(&self, _key: &str, _owner: Owner, _span: Duration) -> Result<bool> {
+    ///
+    /// With `ended`, the entry gets that record and is removed after `span`. No repeat changes it again.
+    async fn pin(
+        &self,
+        _key: &str,
+        _owner: Owner,
+        _span: Duration,
+        _ended: Option<&Record>,
+    ) -> Result<bool> {
         Err(cannot_pin())
     }
 
-    /// Replaces an entry's record, if the entry is still there.
+    /// Notes that an owner's entry has ended in another way than by [`Action::Leave`].
+    fn forget(&self, key: &Key, owner: Owner);
+
+    /// Replaces an entry's record, if the entry is still live.
     async fn rewrite(&self, key: &str, entry: &EntryId, record: &Record) -> Result<()>;
 
-    /// Waits until one of `entries` is gone, which may be so already.
-    async fn departure(&self, key: &str, entries: &[EntryId]) -> Result<()>;
+    /// Waits until one of `entries` is gone, or with `or_done` has a kept value. That may be so already.
+    async fn departure(&self, key: &str, entries: &[EntryId], or_done: bool) -> Result<()>;
 
-    /// The process behind an entry from [`apply`](Self::apply).
-    async fn process_of(&self, key: &str, entry: &Entry) -> Option<Process>;
+    /// A queue, and its changes in order, from no later than that. The stream ends rather than skip one.
+    async fn follow(&self, key: &str) -> Result<(Vec<Entry>, BoxStream<'static, Change>)>;
+
+    /// An entry's record, on a store whose [`apply`](Self::apply) leaves records out.
+    async fn fetch_record(&self, _key: &str, _entry: &EntryId) -> Option<Record> {
+        None
+    }
+
+    /// The queue of `key` with its records, in one request, on a store that has [`pin`](Self::pin).
+    async fn read_one(&self, _key: &str) -> Result<Vec<Entry>> {
+        Err(StoreError::unsupported("ZooKeeper cannot keep a value"))
+    }
 
     /// The queues of `keys`, with all that is known of their holders.
     async fn read(&self, keys: &[String]) -> Result<Vec<Vec<Entry>>>;
@@ -78,7 +116,8 @@ pub(super) trait Session: Send + Sync {
         cursor: Option<&str>,
     ) -> Result<(Vec<String>, Option<String>)>;
 
-    async fn remove(&self, key: &str, entries: &[Entry]) -> Result<()>;
+    /// Removes any session's entries, and says whether one was there. With `forced`, a new epoch begins.
+    async fn remove(&self, key: &str, removals: &[Removal], forced: bool) -> Result<bool>;
 
     /// Fails unless this user could add an entry now.
     async fn probe(&self) -> Result<()>;
@@ -92,6 +131,13 @@ pub(super) struct Step {
     pub action: Action,
 }
 
+impl Step {
+    pub fn new(key: &Key, owner: Owner, action: Action) -> Self {
+        let key = key.clone();
+        Self { key, owner, action }
+    }
+}
+
 pub(super) enum Action {
     /// Removes the owner's entry.
     Leave {
@@ -100,18 +146,46 @@ pub(super) enum Action {
     },
     /// Finds out whether the owner's entry is there.
     Confirm,
-    /// Adds the owner's entry unless it is there, and reads the queue.
-    Join(Record),
+    /// Adds the owner's entry unless it is there, and reads the queue or only that entry.
+    Join {
+        record: Box<Record>,
+        read_queue: bool,
+    },
     /// Reads the queue.
     Look,
 }
 
+/// What [`Session::apply`] found.
 #[derive(Default)]
-pub(super) struct Outcome {
+pub(super) struct Applied {
     /// The owners whose entries were removed or confirmed.
     pub found: HashSet<Owner>,
     /// The queues that were read. The entries of those who asked have their fences.
     pub queues: HashMap<Key, Vec<Entry>>,
+    /// The entries of those who joined without reading their queue.
+    pub own_entries: HashMap<Owner, Entry>,
+    /// It is from no later than what was read. There is none without a grace period.
+    pub evidence: Option<Evidence>,
+}
+
+/// A majority has confirmed that the store was in `epoch` at some time after `as_of`.
+#[derive(Clone, Copy)]
+pub(super) struct Evidence {
+    pub epoch: Epoch,
+    pub as_of: Moment,
+}
+
+pub(super) struct Removal {
+    pub entry: EntryId,
+    /// An entry that goes to the front of the queue for its record's span. It is added first, in the same
+    /// transaction, so that nobody who follows the queue sees a gap.
+    pub stand_in: Option<(Owner, Record)>,
+}
+
+pub(super) enum Change {
+    Added(EntryId, Mode),
+    /// The name of an entry.
+    Removed(Vec<u8>),
 }
 
 pub(super) fn cannot_pin() -> StoreError {

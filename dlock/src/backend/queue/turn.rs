@@ -1,9 +1,11 @@
 //! Who in a queue holds the key, and whom the others wait for.
 
+use std::sync::Arc;
+
 use super::Result;
 use super::entry::{Entry, EntryId};
-use crate::Mode;
 use crate::backend::StoreError;
+use crate::{HoldState, Mode};
 
 /// The entries at the front that share one mode, as many as it has room for.
 pub(super) fn holders(queue: &[Entry]) -> &[Entry] {
@@ -23,7 +25,7 @@ pub(super) fn blockers(queue: &[Entry], own: &EntryId, mode: Mode) -> Result<Vec
         let message = format!("it is held with {held} permits, not {permits}");
         return Err(StoreError::config(message));
     }
-    // Only sharers are given one rank. Any other tie is another client's doing, and goes its way.
+    // dlock gives the same rank only to sharers. An exclusive entry that ties is foreign, and goes first.
     let wins_tie = |entry: &Entry| entry.mode == Mode::Exclusive && entry.id.rank == own.rank;
     let is_ahead = |entry: &&Entry| entry.id != *own && (entry.id < *own || wins_tie(entry));
     let nearest_first = || queue.iter().rev().filter(is_ahead);
@@ -39,7 +41,14 @@ pub(super) fn blockers(queue: &[Entry], own: &EntryId, mode: Mode) -> Result<Vec
     Ok(sharers.map(|entry| entry.id.clone()).collect())
 }
 
-fn room(mode: Mode) -> usize {
+/// The result that the key's last holder left, if it is still kept.
+pub(super) fn kept_value(queue: &[Entry]) -> Option<Arc<str>> {
+    let done = queue.iter().find(|entry| entry.state == HoldState::Done)?;
+    done.record.as_ref()?.value.clone()
+}
+
+/// How many entries of `mode` can hold a key together.
+pub(super) fn room(mode: Mode) -> usize {
     match mode {
         Mode::Exclusive => 1,
         Mode::Shared => usize::MAX,

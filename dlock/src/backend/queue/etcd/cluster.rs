@@ -6,18 +6,20 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use etcd_client::{Client, Error, GetOptions, KvClient, Txn, TxnResponse};
+use etcd_client::{Client, Error, GetOptions, KeyValue, KvClient, Txn, TxnResponse};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::dial::{Dialer, is_logged_out};
 use super::error::translate;
 use super::layout::Layout;
+use super::marker::{self, Marker};
 use super::watches::Watches;
-use crate::backend::queue::store::bounded;
+use crate::backend::queue::store::{Evidence, bounded};
 use crate::backend::queue::{Result, locked};
 use crate::backend::race::first_to_connect;
-use crate::backend::{CONNECT_TIMEOUT, StoreError, StoreErrorKind};
+use crate::backend::{CONNECT_TIMEOUT, Epoch, StoreError, StoreErrorKind};
+use crate::clock::Moment;
 
 /// How long one member has to itself before the next is tried too.
 const HEAD_START: Duration = Duration::from_millis(150);
@@ -28,6 +30,9 @@ const STARTING_WATCHES: usize = 64;
 
 pub(super) struct Cluster {
     pub layout: Layout,
+    pub grace: Duration,
+    /// As the latest connection found it.
+    pub grace_ends: Mutex<Moment>,
     pub watch_starts: Semaphore,
     dialer: Dialer,
     current: Mutex<Option<Arc<Connection>>>,
@@ -37,6 +42,10 @@ pub(super) struct Cluster {
 }
 
 pub(super) struct Connection {
+    /// Greater than that of every earlier connection.
+    pub serial: u64,
+    /// `None` without a grace period.
+    pub marker: Option<Marker>,
     pub client: Client,
     pub kv: KvClient,
     pub watches: Watches,
@@ -44,10 +53,31 @@ pub(super) struct Connection {
     pub term: AtomicU64,
 }
 
+impl Connection {
+    /// What the marker proves, as it was read by a request that was sent at `sent`.
+    pub fn evidence(&self, stored: Option<&KeyValue>, sent: Moment) -> Result<Evidence> {
+        // The driver reconnects without a word, perhaps to a restored cluster, but that ends the stream.
+        let known = self.marker.as_ref().filter(|_| self.watches.is_open());
+        match known.zip(stored) {
+            Some((known, stored)) if known.lease == stored.lease() => {
+                let id = self.serial.rotate_right(20) ^ stored.mod_revision() as u64;
+                let epoch = Epoch { shard: 0, id };
+                Ok(Evidence { epoch, as_of: sent })
+            }
+            _ => {
+                self.watches.close();
+                Err(StoreError::unavailable("etcd may have lost its data"))
+            }
+        }
+    }
+}
+
 impl Cluster {
-    pub fn new(dialer: Dialer, layout: Layout) -> Self {
+    pub fn new(dialer: Dialer, layout: Layout, grace: Duration) -> Self {
         Self {
             layout,
+            grace,
+            grace_ends: Mutex::new(Moment::ZERO),
             watch_starts: Semaphore::new(STARTING_WATCHES),
             current: Mutex::default(),
             connecting: tokio::sync::Mutex::default(),
@@ -73,7 +103,6 @@ impl Cluster {
         };
         let result = bounded(async { request.await.map_err(translate) }).await;
         if matches!(&result, Err(error) if error.kind() == StoreErrorKind::Unavailable) {
-            locked(&self.current).take_if(|current| Arc::ptr_eq(current, &connection));
             connection.watches.close();
         }
         result
@@ -84,8 +113,18 @@ impl Cluster {
             .await
     }
 
+    pub async fn confirm(&self) -> Result<Evidence> {
+        let (sent, name) = (Moment::now(), marker::name(&self.layout));
+        let read = self.call(|connection| async move {
+            Ok((connection.kv.clone().get(name, None).await?, connection))
+        });
+        let (reply, connection) = read.await?;
+        connection.evidence(reply.kvs().first(), sent)
+    }
+
     pub async fn connection(&self) -> Result<Arc<Connection>> {
-        let current = || locked(&self.current).clone();
+        let current =
+            || (locked(&self.current).clone()).filter(|current| current.watches.is_open());
         if let Some(connection) = current() {
             return Ok(connection);
         }
@@ -95,6 +134,9 @@ impl Cluster {
                 return Ok(connection);
             }
             let connection = Arc::new(self.connect_any().await?);
+            if let Some(marker) = &connection.marker {
+                *locked(&self.grace_ends) = marker.serving_since + self.grace;
+            }
             *locked(&self.current) = Some(connection.clone());
             Ok(connection)
         })
@@ -120,13 +162,26 @@ impl Cluster {
         login: Option<&(String, String)>,
     ) -> Result<Connection, Error> {
         let client = self.dialer.connect(member, login).await?;
-        let connection = Connection {
+        // The stream comes first, so that its end shows any break after the marker was read.
+        let watches = Watches::open(client.watch_client(), self.layout.private("probe")).await?;
+        let mut connection = Connection {
+            serial: self.next.load(Relaxed) as u64,
+            marker: None,
             kv: client.kv_client().max_decoding_message_size(usize::MAX),
-            watches: Watches::new(client.watch_client(), self.layout.private("probe")),
+            watches,
             term: AtomicU64::new(0),
             client,
         };
-        self.ask_majority(&connection).await?;
+        let load_marker = async {
+            match self.grace.is_zero() {
+                true => Ok(None),
+                false => marker::load(&connection.client, &self.layout)
+                    .await
+                    .map(Some),
+            }
+        };
+        let (_, marker) = tokio::try_join!(self.ask_majority(&connection), load_marker)?;
+        connection.marker = marker;
         Ok(connection)
     }
 

@@ -2,9 +2,10 @@
 
 use etcd_client::KeyValue;
 
-use crate::Mode;
-use crate::backend::queue::entry::{Entry, EntryId, Record, parse_owner};
+use crate::HoldState;
+use crate::backend::queue::entry::{Entry, EntryId, parse_owner};
 use crate::backend::queue::names::{escape, unescape};
+use crate::backend::queue::record::Record;
 
 pub(super) struct Layout {
     prefix: String,
@@ -49,20 +50,27 @@ impl Layout {
     }
 }
 
-fn entry(queue: &[u8], stored: &KeyValue) -> Entry {
+/// Reads a key whose name starts with `queue`.
+pub(super) fn entry(queue: &[u8], stored: &KeyValue) -> Entry {
     let name = stored.key().strip_prefix(queue).unwrap_or_default();
     let owner = parse_owner(name);
     let record = owner.and_then(|_| Record::parse(stored.value()));
+    let (state, mode) =
+        (record.as_ref()).map_or_else(Default::default, |record| (record.state, record.mode));
+    // A forced holder's stand-in is newer than the waiters, and goes ahead of them.
+    let rank = match state {
+        HoldState::Grace => -stored.create_revision(),
+        _ => stored.create_revision(),
+    };
     Entry {
         id: EntryId {
-            rank: stored.create_revision(),
+            rank,
             name: name.into(),
         },
         owner,
-        mode: record
-            .as_ref()
-            .map_or(Mode::Exclusive, |record| record.mode),
-        fence: stored.create_revision().try_into().ok(),
+        state,
+        mode,
+        fence: rank.try_into().ok(),
         record,
         lease_left: None,
         permanent: stored.lease() == 0,

@@ -2,17 +2,23 @@
 
 use std::time::Duration;
 
-use etcd_client::{GetOptions, GetResponse, Txn, TxnOp, TxnOpResponse, WatchOptions};
+use etcd_client::{
+    EventType, GetOptions, GetResponse, Txn, TxnOp, TxnOpResponse, WatchFilterType, WatchOptions,
+};
 use foldhash::HashMap;
 use futures_util::future::try_join_all;
+use futures_util::stream::{self, BoxStream, StreamExt};
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode};
+use tokio::sync::{mpsc, oneshot};
 
 use super::cluster::Cluster;
-use super::layout::end_of;
-use crate::Finding;
+use super::layout::{self, end_of};
+use super::watches::Watch;
+use crate::backend::StoreError;
 use crate::backend::queue::entry::{Entry, EntryId};
-use crate::backend::queue::store::{bounded, quorum_finding};
+use crate::backend::queue::store::{Change, bounded, quorum_finding};
 use crate::backend::queue::{Result, turn};
+use crate::{Finding, HoldState};
 
 /// As many as one transaction can read.
 const PAGE_SIZE: i64 = 128;
@@ -30,42 +36,85 @@ impl Cluster {
         )
     }
 
-    pub async fn departure(&self, key: &str, entries: &[EntryId]) -> Result<()> {
-        let (name, watching, reading) = match entries {
-            [entry] => (
-                self.layout.entry(key, &entry.name),
-                WatchOptions::new(),
-                GetOptions::new(),
-            ),
-            _ => (
-                self.layout.queue(key),
-                WatchOptions::new().with_prefix(),
-                GetOptions::new().with_prefix(),
-            ),
-        };
+    pub async fn departure(&self, key: &str, entries: &[EntryId], or_done: bool) -> Result<()> {
         let turn = self.watch_starts.acquire().await;
+        // The start is boxed, so that its large future is freed while the watch lasts.
+        let started = Box::pin(self.watch_entries(key, entries, or_done)).await?;
+        drop(turn);
+        let Some((_watch, departed)) = started else {
+            return Ok(());
+        };
+        (departed.await).map_err(|_| StoreError::unavailable("etcd ended a watch"))
+    }
+
+    /// Returns `None` if what it would wait for has happened.
+    async fn watch_entries(
+        &self,
+        key: &str,
+        entries: &[EntryId],
+        or_done: bool,
+    ) -> Result<Option<(Watch, oneshot::Receiver<()>)>> {
+        let (mut watching, mut reading) = (WatchOptions::new(), GetOptions::new());
+        let name = match entries {
+            [entry] => self.layout.entry(key, &entry.name),
+            _ => {
+                (watching, reading) = (watching.with_prefix(), reading.with_prefix());
+                self.layout.queue(key)
+            }
+        };
+        if !or_done {
+            watching = watching.with_filters([WatchFilterType::NoPut]);
+        }
+        let is_over = move |entry: &Entry| or_done && entry.state == HoldState::Done;
+
+        let (tell, departed) = oneshot::channel();
+        let (queue, watched, mut tell) = (self.layout.queue(key), entries.to_vec(), Some(tell));
+        let listener = move |kind, stored: &_| {
+            let entry = layout::entry(&queue, stored);
+            let ends = kind == EventType::Delete || is_over(&entry);
+            if ends
+                && watched.iter().any(|id| id.name == entry.id.name)
+                && let Some(tell) = tell.take()
+            {
+                let _ = tell.send(());
+            }
+        };
         let connection = self.connection().await?;
-        let mut watch = bounded(connection.watches.start(name.clone(), watching)).await?;
+        let watch = bounded(connection.watches.start(name.clone(), watching, listener)).await?;
 
         // The watch sees nothing from before it started.
-        let now = self.get(name, reading.with_keys_only()).await?;
-        drop(turn);
-        let queue = self.layout.entries(key, now.kvs());
-        if (entries.iter()).any(|id| queue.binary_search_by(|entry| entry.id.cmp(id)).is_err()) {
-            return Ok(());
-        }
-        let start = self.layout.queue(key);
-        let is_watched = |stored: &[u8]| {
-            let name = stored.strip_prefix(&*start);
-            entries.iter().any(|entry| name == Some(&entry.name))
+        let queue = self
+            .layout
+            .entries(key, self.get(name, reading).await?.kvs());
+        let stays = |id| {
+            let found = queue.binary_search_by(|entry| entry.id.cmp(id));
+            found.is_ok_and(|position| !is_over(&queue[position]))
         };
-        loop {
-            let response = watch.next().await?;
-            let mut deleted = response.events().iter().filter_map(|event| event.kv());
-            if deleted.any(|stored| is_watched(stored.key())) {
-                return Ok(());
-            }
-        }
+        Ok(entries.iter().all(stays).then_some((watch, departed)))
+    }
+
+    pub async fn follow(&self, key: &str) -> Result<(Vec<Entry>, BoxStream<'static, Change>)> {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        let queue = self.layout.queue(key);
+        let listener = move |kind, stored: &_| {
+            let Entry { id, mode, .. } = layout::entry(&queue, stored);
+            let _ = sender.send(match kind {
+                EventType::Put => Change::Added(id, mode),
+                EventType::Delete => Change::Removed(id.name),
+            });
+        };
+        let (name, options) = (self.layout.queue(key), WatchOptions::new().with_prefix());
+        let connection = self.connection().await?;
+        let watch = bounded(connection.watches.start(name, options, listener)).await?;
+        let changes = stream::unfold((receiver, watch), |(mut receiver, watch)| async {
+            Some((receiver.recv().await?, (receiver, watch)))
+        });
+        Ok((self.read_one(key).await?, changes.boxed()))
+    }
+
+    pub async fn read_one(&self, key: &str) -> Result<Vec<Entry>> {
+        let reply = self.get(self.layout.queue(key), GetOptions::new().with_prefix());
+        Ok(self.layout.entries(key, reply.await?.kvs()))
     }
 
     pub async fn read(&self, keys: &[String]) -> Result<Vec<Vec<Entry>>> {
@@ -75,18 +124,19 @@ impl Cluster {
         // The positions of the holders that have each lease.
         let mut leases = HashMap::<i64, Vec<(usize, usize)>>::default();
         for (key, response) in keys.iter().zip(responses) {
-            let mut stored = match response {
+            let stored = match response {
                 TxnOpResponse::Get(mut got) => got.take_kvs(),
                 _ => Vec::new(),
             };
-            // They come by name, so this is the order of the queue.
-            stored.sort_by_key(|stored| stored.create_revision());
             let queue = self.layout.entries(key, &stored);
-            for (position, stored) in stored[..turn::holders(&queue).len()].iter().enumerate() {
-                leases
-                    .entry(stored.lease())
-                    .or_default()
-                    .push((queues.len(), position));
+            let holders = turn::holders(&queue).iter().enumerate();
+            for (position, holder) in holders.filter(|(_, entry)| entry.state == HoldState::Live) {
+                let name = self.layout.entry(key, &holder.id.name);
+                // etcd sorts them by name.
+                if let Ok(found) = stored.binary_search_by(|stored| stored.key().cmp(&name)) {
+                    let sharers = leases.entry(stored[found].lease()).or_default();
+                    sharers.push((queues.len(), position));
+                }
             }
             queues.push(queue);
         }

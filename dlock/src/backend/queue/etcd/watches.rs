@@ -3,87 +3,85 @@
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
-use etcd_client::{Error, WatchClient, WatchFilterType, WatchOptions, WatchResponse};
+use etcd_client::{Error, EventType, KeyValue, WatchClient, WatchOptions, WatchStream};
 use foldhash::HashMap;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::oneshot;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::backend::StoreError;
-use crate::backend::queue::{Result, Task, locked};
-
-type Listeners = Mutex<HashMap<i64, UnboundedSender<WatchResponse>>>;
+use crate::backend::queue::{Result, locked, spawn};
 
 pub(super) struct Watches {
-    client: WatchClient,
-    /// The driver opens a stream only with a first watch. This is a key that never changes.
-    anchor: Vec<u8>,
     last_id: AtomicI64,
-    stream: Mutex<Option<(UnboundedSender<Command>, Task)>>,
+    commands: UnboundedSender<Command>,
+    stream: Mutex<Option<AbortOnDropHandle<()>>>,
 }
 
 enum Command {
-    Start(i64, Vec<u8>, WatchOptions, UnboundedSender<WatchResponse>),
+    Start(i64, Box<(Vec<u8>, WatchOptions)>, Listener),
     Cancel(i64),
 }
 
-/// A watch for deletions, which is cancelled on drop.
+type OnEvent = Box<dyn FnMut(EventType, &KeyValue) + Send>;
+
+/// It is dropped when its watch ends.
+struct Listener {
+    started: Option<oneshot::Sender<()>>,
+    on_event: OnEvent,
+}
+
+/// A watch, which is cancelled on drop.
 pub(super) struct Watch {
     id: i64,
     commands: UnboundedSender<Command>,
-    responses: UnboundedReceiver<WatchResponse>,
 }
 
 impl Watches {
-    pub fn new(client: WatchClient, anchor: Vec<u8>) -> Self {
-        Self {
-            client,
-            anchor,
+    /// The driver opens a stream only with a first watch. `anchor` is a key for that, which never changes.
+    pub async fn open(mut client: WatchClient, anchor: Vec<u8>) -> Result<Self, Error> {
+        let stream = client.watch(anchor, None).await?;
+        let (commands, receiver) = unbounded_channel();
+        let stream = spawn(async move { drop(serve(stream, receiver).await) });
+        Ok(Self {
             last_id: AtomicI64::new(0),
-            stream: Mutex::default(),
-        }
+            commands,
+            stream: Mutex::new(Some(stream)),
+        })
     }
 
     /// Starts from now, and returns once the member has the watch.
     ///
     /// A watch from an earlier revision could be compacted away, and etcd serves those only ten times a second.
-    pub async fn start(&self, key: Vec<u8>, options: WatchOptions) -> Result<Watch> {
+    pub async fn start(
+        &self,
+        key: Vec<u8>,
+        options: WatchOptions,
+        on_event: impl FnMut(EventType, &KeyValue) + Send + 'static,
+    ) -> Result<Watch> {
         let id = self.last_id.fetch_add(1, Relaxed) + 1;
-        let options = options
-            .with_watch_id(id)
-            .with_filters([WatchFilterType::NoPut]);
-        let (listener, responses) = unbounded_channel();
-        let commands = self.commands();
-        // If the stream has ended, the listener is dropped, and `next` reports that.
-        let _ = commands.send(Command::Start(id, key, options, listener));
-        let mut watch = Watch {
-            id,
-            commands,
-            responses,
+        let (started, has_started) = oneshot::channel();
+        let listener = Listener {
+            started: Some(started),
+            on_event: Box::new(on_event),
         };
-        watch.next().await?;
+        let request = Box::new((key, options.with_watch_id(id)));
+        // If the stream has ended, the listener is dropped, which is reported below.
+        let _ = self.commands.send(Command::Start(id, request, listener));
+        let commands = self.commands.clone();
+        let watch = Watch { id, commands };
+        (has_started.await).map_err(|_| StoreError::unavailable("etcd ended a watch"))?;
         Ok(watch)
+    }
+
+    /// A stream that has ended is never opened again: its connection is replaced.
+    pub fn is_open(&self) -> bool {
+        (locked(&self.stream).as_ref()).is_some_and(|stream| !stream.is_finished())
     }
 
     /// Fails every watch.
     pub fn close(&self) {
         *locked(&self.stream) = None;
-    }
-
-    fn commands(&self) -> UnboundedSender<Command> {
-        let mut stream = locked(&self.stream);
-        stream.take_if(|(_, task)| !task.is_running());
-        let (commands, _) = stream.get_or_insert_with(|| {
-            let (commands, receiver) = unbounded_channel();
-            let serving = serve(self.client.clone(), self.anchor.clone(), receiver);
-            (commands, Task::spawn(async move { drop(serving.await) }))
-        });
-        commands.clone()
-    }
-}
-
-impl Watch {
-    pub async fn next(&mut self) -> Result<WatchResponse> {
-        let response = self.responses.recv().await;
-        response.ok_or_else(|| StoreError::unavailable("etcd ended a watch"))
     }
 }
 
@@ -93,19 +91,15 @@ impl Drop for Watch {
     }
 }
 
-async fn serve(
-    mut client: WatchClient,
-    anchor: Vec<u8>,
-    mut commands: UnboundedReceiver<Command>,
-) -> Result<(), Error> {
-    let (mut requests, mut responses) = client.watch(anchor, None).await?.split();
-    let listeners = Listeners::default();
+async fn serve(stream: WatchStream, mut commands: UnboundedReceiver<Command>) -> Result<(), Error> {
+    let (mut requests, mut responses) = stream.split();
+    let listeners = Mutex::new(HashMap::<i64, Listener>::default());
     let send = async {
         while let Some(command) = commands.recv().await {
             match command {
-                Command::Start(.., listener) if listener.is_closed() => {}
-                Command::Start(id, key, options, listener) => {
+                Command::Start(id, request, listener) => {
                     locked(&listeners).insert(id, listener);
+                    let (key, options) = *request;
                     requests.watch(key, Some(options)).await?;
                 }
                 Command::Cancel(id) => {
@@ -126,8 +120,15 @@ async fn serve(
                 break;
             } else if response.canceled() {
                 locked(&listeners).remove(&id);
-            } else if let Some(listener) = locked(&listeners).get(&id) {
-                let _ = listener.send(response);
+            } else if let Some(listener) = locked(&listeners).get_mut(&id) {
+                if let Some(started) = listener.started.take() {
+                    let _ = started.send(());
+                }
+                for event in response.events() {
+                    if let Some(stored) = event.kv() {
+                        (listener.on_event)(event.event_type(), stored);
+                    }
+                }
             }
         }
         Ok(())

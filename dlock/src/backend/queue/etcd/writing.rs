@@ -1,7 +1,6 @@
 //! Changing queues.
 
-use std::sync::Mutex;
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
 
 use etcd_client::{
     Compare, CompareOp, DeleteOptions, GetOptions, PutOptions, Txn, TxnOp, TxnOpResponse,
@@ -10,31 +9,34 @@ use etcd_client::{
 use super::cluster::Cluster;
 use super::error::unless_lease_gone;
 use super::lease::Lease;
-use crate::backend::queue::entry::{Entry, EntryId, Record};
-use crate::backend::queue::store::{Action, Outcome, Step};
+use super::{layout, marker};
+use crate::backend::queue::entry::EntryId;
+use crate::backend::queue::record::{ENDED_TAG, Record};
+use crate::backend::queue::store::{Action, Applied, Removal, Step};
 use crate::backend::queue::{Result, locked};
-use crate::backend::{Key, Owner, StoreError, StoreErrorKind};
+use crate::backend::{Key, Owner, REQUEST_TIMEOUT, StoreError, StoreErrorKind};
+use crate::clock::Moment;
 
 /// Stops a transaction that timed out from adding an entry after that entry's removal. The shared lease
 /// would keep it alive, and its key blocked, for as long as this client runs.
 ///
-/// Entries are added on the condition that the lease's epoch key has a certain version, at first none.
+/// Entries are added on the condition that the lease's generation key has a certain version, at first none.
 /// After a time-out that key is written before anything else is.
 #[derive(Default)]
-pub(super) struct Epoch {
+pub(super) struct Generation {
     version: i64,
     /// How many transactions have had no answer, and how many of those can no longer apply.
-    doubts: u64,
-    settled: u64,
+    unanswered: u64,
+    fenced_off: u64,
 }
 
-/// Counts a doubt when dropped, unless the answer has come.
-struct Unanswered<'a>(Option<&'a Mutex<Epoch>>);
+/// Counts a transaction as unanswered when dropped, unless the answer has come.
+struct Unanswered<'a>(Option<&'a Mutex<Generation>>);
 
 impl Drop for Unanswered<'_> {
     fn drop(&mut self) {
-        if let Some(epoch) = self.0 {
-            locked(epoch).doubts += 1;
+        if let Some(generation) = self.0 {
+            locked(generation).unanswered += 1;
         }
     }
 }
@@ -43,19 +45,26 @@ impl Drop for Unanswered<'_> {
 enum Purpose<'a> {
     Find(Owner),
     Add,
-    Read(&'a Key),
+    ReadQueue(&'a Key),
+    ReadEntry(&'a Key, Owner),
+    ReadMarker,
 }
 
 impl Lease {
-    pub async fn transact(&self, steps: &[&Step]) -> Result<Outcome> {
-        self.settle_doubts().await?;
-        let (purposes, operations): (Vec<_>, Vec<_>) = self.operations(steps).into_iter().unzip();
+    pub async fn transact(&self, steps: &[&Step]) -> Result<Applied> {
+        self.fence_off_late_requests().await?;
+        let (lease, sent) = (self.id(), Moment::now());
+        let (purposes, operations): (Vec<_>, Vec<_>) =
+            self.operations(steps, lease).into_iter().unzip();
         let adds = purposes
             .iter()
             .any(|purpose| matches!(purpose, Purpose::Add));
         let txn = match adds {
             true => {
-                let (key, version) = (self.epoch_key(), locked(&self.epoch).version);
+                let (key, version) = (
+                    self.generation_key.clone(),
+                    locked(&self.generation).version,
+                );
                 Txn::new()
                     .when([Compare::version(key.clone(), CompareOp::Equal, version)])
                     .and_then(operations)
@@ -64,78 +73,72 @@ impl Lease {
             false => Txn::new().and_then(operations),
         };
 
-        let mut unanswered = Unanswered(adds.then_some(&self.epoch));
+        let mut unanswered = Unanswered(adds.then_some(&self.generation));
         let reply = self.cluster.call(|connection| async move {
-            unless_lease_gone(connection.kv.clone().txn(txn).await)
+            Ok((
+                unless_lease_gone(connection.kv.clone().txn(txn).await)?,
+                connection,
+            ))
         });
         let reply = reply.await;
         if !matches!(&reply, Err(error) if error.kind() == StoreErrorKind::Unavailable) {
             unanswered.0 = None;
         }
-        let reply = reply?.ok_or_else(|| self.gone())?;
+        let (reply, connection) = reply?;
+        let reply = reply.ok_or_else(|| self.gone(lease))?;
+        if adds && lease != self.id() {
+            // The new entries may have missed the move to the new lease. A repeat puts them there.
+            return Err(StoreError::unavailable("etcd has a new leader"));
+        }
         let responses = reply.op_responses();
         if !reply.succeeded() {
-            if let Some(TxnOpResponse::Get(epoch)) = responses.first() {
-                let version = epoch.kvs().first().map_or(0, |stored| stored.version());
-                locked(&self.epoch).version = version;
+            if let Some(TxnOpResponse::Get(generation)) = responses.first() {
+                let version = generation
+                    .kvs()
+                    .first()
+                    .map_or(0, |stored| stored.version());
+                locked(&self.generation).version = version;
             }
             return Err(StoreError::unavailable(
                 "an earlier request to etcd got in the way",
             ));
         }
 
-        let mut outcome = Outcome::default();
+        let mut applied = Applied::default();
         for (purpose, response) in purposes.into_iter().zip(responses) {
             match (purpose, response) {
                 (Purpose::Find(owner), TxnOpResponse::Get(got)) if got.count() > 0 => {
-                    outcome.found.insert(owner);
+                    applied.found.insert(owner);
                 }
                 (Purpose::Find(owner), TxnOpResponse::Delete(gone)) if gone.deleted() > 0 => {
-                    outcome.found.insert(owner);
+                    applied.found.insert(owner);
                     gone.prev_kvs()
                         .iter()
                         .for_each(|stored| self.discard(stored.lease()));
                 }
-                (Purpose::Read(key), TxnOpResponse::Get(got)) => {
+                (Purpose::ReadMarker, TxnOpResponse::Get(got)) => {
+                    applied.evidence = Some(connection.evidence(got.kvs().first(), sent)?);
+                }
+                (Purpose::ReadEntry(key, owner), TxnOpResponse::Get(got)) => {
+                    let queue = self.cluster.layout.queue(key);
+                    let own = got
+                        .kvs()
+                        .iter()
+                        .map(|stored| (owner, layout::entry(&queue, stored)));
+                    applied.own_entries.extend(own);
+                }
+                (Purpose::ReadQueue(key), TxnOpResponse::Get(got)) => {
                     let queue = self.cluster.layout.entries(key, got.kvs());
-                    outcome.queues.insert(key.clone(), queue);
+                    applied.queues.insert(key.clone(), queue);
                 }
                 _ => {}
             }
         }
-        Ok(outcome)
-    }
-
-    pub async fn move_to_own_lease(&self, key: &str, owner: Owner, span: Duration) -> Result<bool> {
-        let name = self.cluster.layout.entry(key, &owner.to_hex());
-        let Some(stored) = self
-            .cluster
-            .get(name.clone(), GetOptions::new())
-            .await?
-            .take_kvs()
-            .pop()
-        else {
-            return Ok(false);
-        };
-        let (lease, _) = self.cluster.grant(span).await?;
-        let unchanged =
-            Compare::mod_revision(name.clone(), CompareOp::Equal, stored.mod_revision());
-        let options = PutOptions::new().with_lease(lease).with_ignore_value();
-        let txn = Txn::new()
-            .when([unchanged])
-            .and_then([TxnOp::put(name, [], Some(options))]);
-        if !self.cluster.txn(txn).await?.succeeded() {
-            self.discard(lease);
-            return Err(StoreError::unavailable(
-                "the entry changed while its lease was being set",
-            ));
-        }
-        self.discard(stored.lease());
-        Ok(true)
+        Ok(applied)
     }
 
     /// A put that is repeated keeps its key's create revision, and so its place.
-    fn operations<'a>(&self, steps: &[&'a Step]) -> Vec<(Purpose<'a>, TxnOp)> {
+    fn operations<'a>(&self, steps: &[&'a Step], lease: i64) -> Vec<(Purpose<'a>, TxnOp)> {
         let layout = &self.cluster.layout;
         let mut operations = Vec::with_capacity(2 * steps.len());
         let mut queues = Vec::new();
@@ -143,6 +146,7 @@ impl Lease {
             let name = || layout.entry(key, &owner.to_hex());
             match action {
                 Action::Leave { pinned } => {
+                    locked(&self.owners).remove(owner);
                     let options = pinned.then(|| DeleteOptions::new().with_prev_key());
                     operations.push((Purpose::Find(*owner), TxnOp::delete(name(), options)));
                 }
@@ -150,13 +154,18 @@ impl Lease {
                     let options = GetOptions::new().with_count_only();
                     operations.push((Purpose::Find(*owner), TxnOp::get(name(), Some(options))));
                 }
-                Action::Join(record) => {
-                    let options = PutOptions::new().with_lease(self.id);
+                Action::Join { record, read_queue } => {
+                    locked(&self.owners).insert(*owner, key.clone());
+                    let options = PutOptions::new().with_lease(lease);
                     operations.push((
                         Purpose::Add,
                         TxnOp::put(name(), record.to_bytes(), Some(options)),
                     ));
-                    queues.push(key);
+                    match read_queue {
+                        true => queues.push(key),
+                        false => operations
+                            .push((Purpose::ReadEntry(key, *owner), TxnOp::get(name(), None))),
+                    }
                 }
                 Action::Look => queues.push(key),
             }
@@ -166,52 +175,47 @@ impl Lease {
         operations.extend(
             queues
                 .into_iter()
-                .map(|key| (Purpose::Read(key), self.cluster.read_queue(key))),
+                .map(|key| (Purpose::ReadQueue(key), self.cluster.read_queue(key))),
         );
+        let only_leaves = (steps.iter()).all(|step| matches!(step.action, Action::Leave { .. }));
+        if !only_leaves && !self.cluster.grace.is_zero() {
+            operations.push((Purpose::ReadMarker, TxnOp::get(marker::name(layout), None)));
+        }
         operations
     }
 
-    async fn settle_doubts(&self) -> Result<()> {
-        let Epoch {
-            doubts, settled, ..
-        } = *locked(&self.epoch);
-        if settled >= doubts {
+    async fn fence_off_late_requests(&self) -> Result<()> {
+        let Generation {
+            unanswered,
+            fenced_off,
+            ..
+        } = *locked(&self.generation);
+        if fenced_off >= unanswered {
             return Ok(());
         }
+        let lease = self.id();
         let written = self.cluster.call(|connection| async move {
-            let options = PutOptions::new().with_lease(self.id).with_prev_key();
+            let options = PutOptions::new().with_lease(lease).with_prev_key();
             unless_lease_gone(
                 connection
                     .kv
                     .clone()
-                    .put(self.epoch_key(), [], Some(options))
+                    .put(self.generation_key.clone(), [], Some(options))
                     .await,
             )
         });
         // Without the lease, no late transaction can add anything.
         let written = written.await?;
         let before = written.as_ref().and_then(|written| written.prev_key());
-        let mut epoch = locked(&self.epoch);
-        epoch.version = epoch
+        let mut generation = locked(&self.generation);
+        generation.version = generation
             .version
             .max(before.map_or(0, |stored| stored.version()) + 1);
-        epoch.settled = epoch.settled.max(doubts);
+        generation.fenced_off = generation.fenced_off.max(unanswered);
         if written.is_none() {
-            self.gone();
+            self.gone(lease);
         }
         Ok(())
-    }
-
-    fn epoch_key(&self) -> Vec<u8> {
-        self.cluster.layout.private(&format!("lease-{:x}", self.id))
-    }
-
-    /// Revokes a lease that one entry had to itself. If that fails, it expires.
-    fn discard(&self, lease: i64) {
-        if lease != self.id && lease != 0 {
-            let cluster = self.cluster.clone();
-            tokio::spawn(async move { cluster.revoke(lease).await });
-        }
     }
 }
 
@@ -219,26 +223,59 @@ impl Cluster {
     pub async fn rewrite(&self, key: &str, entry: &EntryId, record: &Record) -> Result<()> {
         let name = self.layout.entry(key, &entry.name);
         let put = TxnOp::put(
-            name,
+            name.clone(),
             record.to_bytes(),
             Some(PutOptions::new().with_ignore_lease()),
         );
-        self.txn(self.if_present(key, entry).and_then([put]))
-            .await
-            .map(drop)
+        let is_live = Compare::value(name, CompareOp::Less, ENDED_TAG);
+        let txn = Txn::new().when([self.is_present(key, entry), is_live]);
+        self.txn(txn.and_then([put])).await.map(drop)
     }
 
-    pub async fn remove(&self, key: &str, entries: &[Entry]) -> Result<()> {
-        for entries in entries.chunks(64) {
+    pub async fn remove(
+        self: &Arc<Self>,
+        key: &str,
+        removals: &[Removal],
+        forced: bool,
+    ) -> Result<bool> {
+        let stand_ins = removals
+            .iter()
+            .filter_map(|removal| removal.stand_in.as_ref());
+        let span = stand_ins.map(|(_, record)| record.span).max();
+        // The lease starts before the transaction, and the span must count from after it.
+        let lease = match span {
+            Some(span) => self.grant(span + REQUEST_TIMEOUT).await?.0,
+            None => 0,
+        };
+        let remove = |Removal { entry, stand_in }: &Removal| {
+            let put = stand_in.iter().map(|(owner, record)| {
+                let name = self.layout.entry(key, &owner.to_hex());
+                TxnOp::put(
+                    name,
+                    record.to_bytes(),
+                    Some(PutOptions::new().with_lease(lease)),
+                )
+            });
+            let delete = TxnOp::delete(self.layout.entry(key, &entry.name), None);
+            let operations: Vec<_> = put.chain([delete]).collect();
             // Go clients use one name again and again, so the name alone may be a later entry's.
-            let delete = |Entry { id, .. }: &Entry| {
-                let delete = TxnOp::delete(self.layout.entry(key, &id.name), None);
-                TxnOp::txn(self.if_present(key, id).and_then([delete]))
-            };
-            let deletes: Vec<_> = entries.iter().map(delete).collect();
-            self.txn(Txn::new().and_then(deletes)).await?;
+            TxnOp::txn(
+                Txn::new()
+                    .when([self.is_present(key, entry)])
+                    .and_then(operations),
+            )
+        };
+        let mut operations: Vec<_> = removals.iter().map(remove).collect();
+        operations.extend(forced.then(|| marker::touch(&self.layout)));
+        let responses = self
+            .txn(Txn::new().and_then(operations))
+            .await?
+            .op_responses();
+        if let Some(span) = span {
+            self.revoke_after(lease, span);
         }
-        Ok(())
+        let removed = |response: &_| matches!(response, TxnOpResponse::Txn(txn) if txn.succeeded());
+        Ok(responses.iter().take(removals.len()).any(removed))
     }
 
     /// etcd checks the permissions and the space for a put even if its condition is false.
@@ -251,8 +288,8 @@ impl Cluster {
         self.txn(txn).await.map(drop)
     }
 
-    fn if_present(&self, key: &str, entry: &EntryId) -> Txn {
+    fn is_present(&self, key: &str, entry: &EntryId) -> Compare {
         let name = self.layout.entry(key, &entry.name);
-        Txn::new().when([Compare::create_revision(name, CompareOp::Equal, entry.rank)])
+        Compare::create_revision(name, CompareOp::Equal, entry.rank.abs())
     }
 }

@@ -10,6 +10,10 @@ use crate::backend::queue::settings::{Settings, invalid};
 use crate::backend::race::first_to_connect;
 use crate::backend::{REQUEST_TIMEOUT, StoreError};
 
+/// How long a server may be silent before the driver tries another. The driver pings after three eighths of
+/// this, which must be over a second.
+const SILENCE: Duration = Duration::from_secs(3);
+
 pub(super) struct Dialer {
     settings: Settings,
     connector: Connector,
@@ -18,10 +22,9 @@ pub(super) struct Dialer {
 impl Dialer {
     pub fn new(settings: Settings) -> Result<Self> {
         settings.login.user.as_deref().map(check_user).transpose()?;
-        // The driver tries another server after this much silence.
         let connector = Client::connector()
             .with_fail_eagerly()
-            .with_connection_timeout(REQUEST_TIMEOUT);
+            .with_connection_timeout(SILENCE);
         #[cfg(feature = "tls")]
         let connector = match &settings.tls {
             Some(tls) => connector.with_tls(tls::options(tls)?),

@@ -1,6 +1,6 @@
 //! What ZooKeeper's errors mean for a caller.
 
-use zookeeper_client::Error;
+use zookeeper_client::{Error, MultiWriteError, MultiWriteResult, MultiWriter};
 
 use crate::backend::StoreError;
 use crate::backend::StoreErrorKind::{Config, Unavailable};
@@ -33,6 +33,20 @@ pub(super) async fn answer_if_present<T>(
         match request.await {
             Err(Error::NoNode) => Ok(None),
             result => result.map(Some),
+        }
+    })
+    .await
+}
+
+/// Commits a transaction. The inner error has the index of the operation that the server refused.
+pub(super) async fn commit(
+    mut writer: MultiWriter<'_>,
+) -> Result<Result<Vec<MultiWriteResult>, (usize, Error)>> {
+    answer(async {
+        match writer.commit().await {
+            Ok(results) => Ok(Ok(results)),
+            Err(MultiWriteError::OperationFailed { index, source }) => Ok(Err((index, source))),
+            Err(MultiWriteError::RequestFailed { source }) => Err(source),
         }
     })
     .await

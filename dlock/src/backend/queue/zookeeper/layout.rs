@@ -2,16 +2,19 @@
 
 use percent_encoding::{percent_decode_str, percent_encode_byte};
 
-use crate::Mode;
 use crate::backend::Owner;
 use crate::backend::queue::Result;
-use crate::backend::queue::entry::{Entry, EntryId, mode_word, parse_mode, parse_owner};
+use crate::backend::queue::entry::{Entry, EntryId, parse_owner};
 use crate::backend::queue::names::{escape, is_refused};
+use crate::backend::queue::record::{Record, mode_word, parse_mode, parse_state, state_word};
 use crate::backend::queue::settings::invalid;
+use crate::{HoldState, Mode};
 
 const SEQUENCE_DIGITS: usize = 10;
-/// The rank of a child with no sequence number. Nobody knows when it came, so it goes first.
-pub(super) const UNRANKED: i64 = -1;
+/// The rank of a child with no sequence number. It is a stand-in, or nobody knows when it came, so it goes first.
+const UNRANKED: i64 = -1;
+/// The rank of every child that is made once its parent's counter has run out.
+pub(super) const SATURATED: i64 = i32::MAX as i64;
 
 pub(super) struct Layout {
     /// The node above all queues, with no trailing slash, so empty for the root.
@@ -53,12 +56,27 @@ impl Layout {
 
     /// The path to which the server adds a sequence number. Curator sorts by what follows `lock-`.
     pub fn new_entry(&self, key: &str, owner: Owner, mode: Mode) -> String {
+        let start = self.entry_start(key, owner);
+        match mode {
+            Mode::Exclusive => format!("{start}-lock-"),
+            _ => format!("{start}-{}-lock-", mode_word(mode)),
+        }
+    }
+
+    /// The path of a stand-in. With no number, it goes first for Curator and for 0.1.0 too.
+    pub fn stand_in(&self, key: &str, owner: Owner, record: &Record) -> String {
+        let (start, state) = (self.entry_start(key, owner), state_word(record.state));
+        format!(
+            "{start}-{}.{}-lock-",
+            mode_word(record.mode),
+            state.unwrap_or_default()
+        )
+    }
+
+    fn entry_start(&self, key: &str, owner: Owner) -> String {
         let id = owner.to_string();
         let uuid = [&id[..8], &id[8..12], &id[12..16], &id[16..20], &id[20..]].join("-");
-        match mode {
-            Mode::Exclusive => format!("{}/_c_{uuid}-lock-", self.queue(key)),
-            _ => format!("{}/_c_{uuid}-{}-lock-", self.queue(key), mode_word(mode)),
-        }
+        format!("{}/_c_{uuid}", self.queue(key))
     }
 
     /// A path beside the queues that is no key's.
@@ -93,29 +111,41 @@ pub(super) fn entries(children: Vec<String>) -> Vec<Entry> {
 }
 
 pub(super) fn entry(name: String) -> Entry {
-    let (rank, start) = sequence(&name).unwrap_or((UNRANKED, ""));
-    let (owner, mode) = contender(start).unzip();
-    Entry {
-        id: EntryId {
-            rank,
-            name: name.into(),
-        },
-        owner,
-        mode: mode.unwrap_or_default(),
-        ..Entry::default()
+    let mut entry = Entry::default();
+    let mut rank = UNRANKED;
+    if let Some((owner, mode, state)) = stand_in(&name) {
+        (entry.owner, entry.mode, entry.state) = (Some(owner), mode, state);
+    } else if let Some((number, start)) = sequence(&name) {
+        rank = number;
+        if let Some((owner, mode)) = contender(start) {
+            (entry.owner, entry.mode) = (Some(owner), mode);
+        }
     }
+    let name = name.into();
+    entry.id = EntryId { rank, name };
+    entry
 }
 
-/// Whether `name` was made for `owner`, whatever number the server gave it.
-pub(super) fn is_named_after(name: &str, owner: Owner) -> bool {
-    uuid(name).is_some_and(|(named, _)| named == owner)
-}
-
+/// A child's rank, and the name before its number.
 fn sequence(name: &str) -> Option<(i64, &str)> {
+    let is_number = |digits: &str| digits.bytes().all(|byte| byte.is_ascii_digit());
+    // A counter that has run out stays at its limit, but turns negative while several writes are pending.
+    if let Some((start, digits)) = name.rsplit_once("-lock--") {
+        let start = &name[..start.len() + "-lock-".len()];
+        return (is_number(digits) && uuid(start).is_some()).then_some((SATURATED, start));
+    }
     let (start, digits) = name.split_at_checked(name.len().checked_sub(SEQUENCE_DIGITS)?)?;
-    // A counter that has overflowed is negative.
-    let sound = digits.bytes().all(|byte| byte.is_ascii_digit()) && !start.ends_with("--");
-    Some((digits.parse().ok().filter(|_| sound)?, start))
+    let number = digits.parse::<i32>().ok().filter(|_| is_number(digits))?;
+    Some((number.into(), start))
+}
+
+fn stand_in(name: &str) -> Option<(Owner, Mode, HoldState)> {
+    let (owner, rest) = uuid(name)?;
+    let (mode, state) = rest
+        .strip_prefix('-')?
+        .strip_suffix("-lock-")?
+        .split_once('.')?;
+    Some((owner, parse_mode(mode)?, parse_state(state)?))
 }
 
 fn uuid(name: &str) -> Option<(Owner, &str)> {
@@ -136,7 +166,10 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::Process;
+    use crate::backend::Terms;
     use crate::backend::queue::names::tests::{KEYS, seeded};
+    use crate::backend::queue::record::tests::modes;
 
     #[test]
     fn names_that_zookeeper_keeps_for_itself_are_avoided() {
@@ -149,9 +182,15 @@ mod tests {
     }
 
     #[test]
-    fn a_number_that_has_overflowed_has_no_rank() {
-        for number in ["-2147483648", "-000000001"] {
-            assert_eq!(entry(format!("x-lock-{number}")).id.rank, UNRANKED);
+    fn numbers_from_a_counter_that_has_run_out_have_one_rank() {
+        let owner = Owner::from_u128(7);
+        let path = Layout::new("", "")
+            .unwrap()
+            .new_entry("k", owner, Mode::Shared);
+        for number in ["2147483647", "-2147483648", "-000000001"] {
+            let entry = entry(format!("{}{number}", &path["/k/".len()..]));
+            assert_eq!((entry.id.rank, entry.mode), (SATURATED, Mode::Shared));
+            assert!(entry.is_live_for(owner));
         }
     }
 
@@ -169,12 +208,17 @@ mod tests {
         }
 
         #[test]
-        fn an_entrys_name_gives_its_owner_and_mode(id: u128, permits in 0..4u32, number in 0..i32::MAX) {
-            let mode = match permits {
-                0 => Mode::Exclusive,
-                1 => Mode::Shared,
-                _ => Mode::Counted { permits },
-            };
+        fn a_stand_ins_name_gives_its_state(id: u128, mode in modes(), forced: bool) {
+            let (owner, span) = (Owner::from_u128(id), std::time::Duration::ZERO);
+            let state = if forced { HoldState::Grace } else { HoldState::Delay };
+            let record = Record::new(&Terms::new(mode, span), &Process::current()).ended(state, span);
+            let path = Layout::new("", "").unwrap().stand_in("k", owner, &record);
+            let entry = entry(path["/k/".len()..].into());
+            prop_assert_eq!((entry.owner, entry.mode, entry.state, entry.id.rank), (Some(owner), mode, state, UNRANKED));
+        }
+
+        #[test]
+        fn an_entrys_name_gives_its_owner_and_mode(id: u128, mode in modes(), number in 0..i32::MAX) {
             let owner = Owner::from_u128(id);
             let path = Layout::new("", "").unwrap().new_entry("k", owner, mode);
             let entry = entry(format!("{}{number:010}", &path["/k/".len()..]));
@@ -182,7 +226,7 @@ mod tests {
         }
 
         #[test]
-        fn any_other_child_is_exclusive(name in "(_c_)?(?s).{0,50}(-read-lock-)?[0-9]{0,11}") {
+        fn any_other_child_is_exclusive(name in "(_c_)?(?s).{0,50}(-read-lock--?)?[0-9]{0,11}") {
             let entry = entry(name);
             prop_assert_eq!((entry.owner, entry.mode), (None, Mode::Exclusive));
         }

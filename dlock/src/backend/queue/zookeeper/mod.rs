@@ -1,12 +1,16 @@
 //! `zk://`: a queue is the ephemeral sequential children of a container node.
 //!
-//! That is the layout of Curator's `InterProcessMutex`.
+//! That is the layout of Curator's `InterProcessMutex`. Sequence numbers order a queue, and the id of the
+//! transaction that made a node is its fence. [`validity`] says why a heartbeat can be trusted,
+//! [`reading`] why a server that lags does no harm, and [`marker`] how lost data is noticed.
 
 mod dial;
 mod error;
 mod layout;
+mod marker;
 mod parents;
 mod reading;
+mod removing;
 mod session;
 mod validity;
 mod writing;
@@ -16,29 +20,33 @@ use std::time::Duration;
 
 use self::dial::Dialer;
 use self::layout::Layout;
+use self::marker::Marker;
 use self::session::ZooSession;
 use super::settings::Settings;
-use super::store::{Session, Store};
+use super::store::{Session, SessionFactory};
 use super::{Queues, Result};
 use crate::backend::{Backend, Context, StoreUrl, async_trait};
 use crate::clock::Moment;
 
 pub(in crate::backend) fn open(mut url: StoreUrl, context: Context) -> Result<Arc<dyn Backend>> {
+    let grace = url.take_grace()?;
     let settings = Settings::parse(&mut url, 2181, "zks")?;
     let ensemble = Ensemble {
+        grace,
         layout: Arc::new(Layout::new(&url.path, &settings.prefix)?),
         dialer: Dialer::new(settings)?,
     };
-    Ok(Queues::backend(ensemble, context))
+    Ok(Queues::backend(ensemble, grace, context))
 }
 
 struct Ensemble {
+    grace: Duration,
     layout: Arc<Layout>,
     dialer: Dialer,
 }
 
 #[async_trait]
-impl Store for Ensemble {
+impl SessionFactory for Ensemble {
     fn can_pin(&self) -> bool {
         false
     }
@@ -46,11 +54,11 @@ impl Store for Ensemble {
     async fn open(&self, length: Duration) -> Result<Box<dyn Session>> {
         let sent = Moment::now();
         let (client, acls) = self.dialer.connect(length).await?;
-        Ok(Box::new(ZooSession::new(
-            client,
-            self.layout.clone(),
-            acls,
-            sent,
-        )))
+        let marker = Marker::new(&self.layout, self.grace, &client);
+        let session = ZooSession::new(client, self.layout.clone(), acls, marker, sent);
+        if !self.grace.is_zero() {
+            session.load_marker(&session.client()?).await?;
+        }
+        Ok(Box::new(session))
     }
 }

@@ -90,7 +90,7 @@ impl Parents {
 }
 
 /// Removes each node that is still there and has no children.
-pub(super) async fn remove_empty(client: &Client, paths: &[String]) -> Result<(), Error> {
+async fn remove_empty(client: &Client, paths: &[String]) -> Result<(), Error> {
     let mut writer = client.new_multi_writer();
     paths
         .iter()

@@ -4,13 +4,18 @@
 //! and never hides one that is ahead.
 
 use foldhash::HashSet;
-use zookeeper_client::{Client, Error, MultiReadResult, OneshotWatcher, Stat};
+use futures_util::stream::{self, BoxStream, StreamExt};
+use zookeeper_client::{
+    AddWatchMode, Client, Error, EventType, MultiReadResult, OneshotWatcher, Stat,
+};
 
 use super::error::{answer, answer_if_present, translate};
-use super::layout;
+use super::layout::{self, SATURATED};
 use super::session::ZooSession;
-use crate::backend::queue::entry::{Entry, EntryId, Record};
-use crate::backend::queue::store::{Action, Outcome, Step};
+use crate::HoldState;
+use crate::backend::queue::entry::{Entry, EntryId};
+use crate::backend::queue::record::Record;
+use crate::backend::queue::store::{Action, Applied, Change, Step};
 use crate::backend::queue::{Result, locked, turn};
 
 /// So many of the longest paths fit in one request.
@@ -25,12 +30,12 @@ enum Read<'a> {
 }
 
 impl ZooSession {
-    /// Adds to `outcome` what the steps ask to know.
+    /// Adds to `applied` what the steps ask to know.
     pub async fn look(
         &self,
         client: &Client,
         steps: &[&Step],
-        outcome: &mut Outcome,
+        applied: &mut Applied,
     ) -> Result<()> {
         let mut queues = Vec::new();
         let mut owned = Vec::new();
@@ -38,12 +43,18 @@ impl ZooSession {
             match action {
                 Action::Leave { .. } => continue,
                 Action::Confirm => {}
-                _ if outcome.queues.contains_key(key) => continue,
+                _ if applied.queues.contains_key(key) => continue,
+                Action::Join {
+                    read_queue: false, ..
+                } => {}
                 _ => queues.push((key, self.layout.queue(key))),
             }
             if let Some(Some(name)) = locked(&self.nodes).get(owner) {
                 owned.push((key, *owner, self.layout.entry(key, name.as_bytes())));
             }
+        }
+        if applied.evidence.is_none() && !owned.is_empty() {
+            applied.evidence = self.recent_evidence(client).await?;
         }
         queues.sort_unstable();
         queues.dedup();
@@ -54,20 +65,87 @@ impl ZooSession {
         let mut results = read(client, &reads).await?.into_iter();
 
         for ((key, _), result) in queues.iter().zip(&mut results) {
-            let queue = layout::entries(children(result)?.unwrap_or_default());
-            outcome.queues.insert((*key).clone(), queue);
+            let queue = self.order(client, key, children(result)?).await?;
+            applied.queues.insert((*key).clone(), queue);
         }
-        for ((key, owner, _), result) in owned.iter().zip(results) {
+        for ((key, owner, path), result) in owned.iter().zip(results) {
             let Some((_, stat)) = data(result)? else {
                 continue;
             };
-            outcome.found.insert(*owner);
-            let mut queue = outcome.queues.get_mut(*key).into_iter().flatten();
-            if let Some(entry) = queue.find(|entry| entry.owner == Some(*owner)) {
-                entry.fence = stat.czxid.try_into().ok();
+            applied.found.insert(*owner);
+            let own = match applied.queues.get_mut(*key) {
+                Some(queue) => queue.iter_mut().find(|entry| entry.is_live_for(*owner)),
+                None => {
+                    let entry = layout::entry(path.rsplit('/').next().unwrap_or_default().into());
+                    Some(applied.own_entries.entry(*owner).or_insert(entry))
+                }
+            };
+            if let Some(own) = own {
+                own.fence = stat.czxid.try_into().ok();
             }
         }
         Ok(())
+    }
+
+    /// Puts a key's children in order. Those that came after the parent's counter ran out all have the
+    /// same rank, so they are ordered by the transactions that made them.
+    async fn order(
+        &self,
+        client: &Client,
+        key: &str,
+        names: Option<Vec<String>>,
+    ) -> Result<Vec<Entry>> {
+        let mut queue = layout::entries(names.unwrap_or_default());
+        let late = queue.split_off(queue.partition_point(|entry| entry.id.rank < SATURATED));
+        if late.is_empty() {
+            return Ok(queue);
+        }
+        let paths: Vec<_> = late
+            .iter()
+            .map(|entry| self.layout.entry(key, &entry.id.name))
+            .collect();
+        let reads: Vec<_> = paths.iter().map(|path| Read::Data(path)).collect();
+        for (mut entry, result) in late.into_iter().zip(read(client, &reads).await?) {
+            // One that has just gone may have left a stand-in that the list lacks, so it still counts.
+            entry.id.rank += data(result)?.map_or(0, |(_, stat)| stat.czxid);
+            queue.push(entry);
+        }
+        Entry::sort(&mut queue);
+        Ok(queue)
+    }
+
+    pub async fn watch_queue(&self, key: &str) -> Result<(Vec<Entry>, BoxStream<'static, Change>)> {
+        let (client, path) = (self.client()?, self.layout.queue(key));
+        let watcher = answer(client.watch(&path, AddWatchMode::PersistentRecursive)).await?;
+        let (names, stat) = answer(client.get_children(&path)).await?;
+        // `cversion` counts the children that were made and those that were removed.
+        let made = stat
+            .cversion
+            .wrapping_add(stat.num_children)
+            .cast_unsigned()
+            / 2;
+        let start = (watcher, path + "/", i64::from(made));
+        let changes = stream::unfold(start, |(mut watcher, parent, mut next)| async move {
+            let (kind, entry) = loop {
+                let event = watcher.changed().await;
+                if event.event_type != EventType::NodeDataChanged {
+                    // This ends the stream at an event of the session or of the parent.
+                    let name = event.path.strip_prefix(&parent)?;
+                    break (event.event_type, layout::entry(name.into()));
+                }
+            };
+            let change = match kind {
+                EventType::NodeDeleted => Change::Removed(entry.id.name),
+                // A gap in the numbers would be a child that this user was not told of.
+                EventType::NodeCreated if entry.id.rank <= next && next < SATURATED => {
+                    next = next.max(entry.id.rank + 1);
+                    Change::Added(entry.id, entry.mode)
+                }
+                _ => return None,
+            };
+            Some((change, (watcher, parent, next)))
+        });
+        Ok((layout::entries(names), changes.boxed()))
     }
 
     /// A watcher that fires no later than one of `entries` leaves, or `None` if one has left.
@@ -90,10 +168,10 @@ impl ZooSession {
         let client = self.client()?;
         answer(client.sync("/")).await?;
         let paths: Vec<_> = keys.iter().map(|key| self.layout.queue(key)).collect();
-        let lists = children_of(&client, &paths).await?.into_iter();
-        let mut queues: Vec<_> = lists
-            .map(|names| layout::entries(names.unwrap_or_default()))
-            .collect();
+        let mut queues = Vec::with_capacity(keys.len());
+        for (key, names) in keys.iter().zip(children_of(&client, &paths).await?) {
+            queues.push(self.order(&client, key, names).await?);
+        }
 
         let mut holders = Vec::new();
         let mut paths = Vec::new();
@@ -108,7 +186,8 @@ impl ZooSession {
         for (holder, result) in holders.into_iter().zip(read(&client, &reads).await?) {
             if let Some((data, stat)) = data(result)? {
                 holder.record = Record::parse(&data);
-                holder.fence = stat.czxid.try_into().ok();
+                holder.fence =
+                    (stat.czxid.try_into().ok()).filter(|_| holder.state == HoldState::Live);
                 holder.permanent = stat.ephemeral_owner == 0;
             }
         }

@@ -4,54 +4,87 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use foldhash::HashMap;
+use futures_util::stream::BoxStream;
 use tokio::time::sleep;
-use zookeeper_client::{Acls, Client, CreateMode, Error, MultiWriteError, SessionState};
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+use zookeeper_client::{Acls, Client, CreateMode, Error, SessionState};
 
-use super::error::{answer, answer_if_present, translate};
-use super::layout::Layout;
-use super::parents::{IDLE_TIME, Parents, remove_empty};
+use super::error::{answer, answer_if_present, commit, translate};
+use super::layout::{self, Layout};
+use super::marker::Marker;
+use super::parents::{IDLE_TIME, Parents};
 use super::validity::Validity;
-use crate::backend::queue::entry::{Entry, EntryId, Record};
-use crate::backend::queue::store::{Outcome, Session, Step, bounded, quorum_finding};
-use crate::backend::queue::{Result, Task, locked};
-use crate::backend::{Owner, StoreError, async_trait};
+use crate::backend::queue::entry::{Entry, EntryId};
+use crate::backend::queue::record::Record;
+use crate::backend::queue::store::{
+    Applied, Change, Evidence, Removal, Session, Step, bounded, quorum_finding,
+};
+use crate::backend::queue::{Result, locked, spawn};
+use crate::backend::{Key, Owner, StoreError, async_trait};
 use crate::clock::Moment;
-use crate::{Finding, Process};
+use crate::{Finding, HoldState};
 
 /// The longest name of an entry, with its slash and the four bytes of a path's length.
 const ENTRY_OVERHEAD: usize = 80;
+
+/// The name of each owner's node, or `None` while it is unknown whether a request made one.
+type Nodes = Mutex<HashMap<Owner, Option<String>>>;
 
 pub(super) struct ZooSession {
     pub layout: Arc<Layout>,
     pub acls: Acls<'static>,
     pub parents: Arc<Parents>,
-    /// The name of each owner's node, or `None` while it is unknown whether a request made one.
-    pub nodes: Mutex<HashMap<Owner, Option<String>>>,
-    /// The driver closes the session when its last handle is dropped. The task that sweeps has one too.
-    open: Mutex<Option<(Client, Task)>>,
+    pub marker: Arc<Marker>,
+    pub nodes: Arc<Nodes>,
+    /// The tasks that remove its stand-ins when their time is up.
+    pub stand_in_timers: TaskTracker,
+    /// The driver closes the session when its last handle is dropped. The background task has one too.
+    open: Mutex<Option<(Client, AbortOnDropHandle<()>)>>,
     length: Duration,
     validity: Mutex<Validity>,
 }
 
 impl ZooSession {
-    pub fn new(client: Client, layout: Arc<Layout>, acls: Acls<'static>, sent: Moment) -> Self {
+    pub fn new(
+        client: Client,
+        layout: Arc<Layout>,
+        acls: Acls<'static>,
+        marker: Marker,
+        sent: Moment,
+    ) -> Self {
         let length = client.session_timeout();
         let parents = Arc::new(Parents::new(layout.clone()));
-        let sweeper = Task::spawn({
+        let (marker, nodes) = (Arc::new(marker), Arc::<Nodes>::default());
+        let background = spawn({
             let (client, parents) = (client.clone(), parents.clone());
+            let (marker, nodes) = (marker.clone(), nodes.clone());
             async move {
-                loop {
-                    sleep(IDLE_TIME).await;
-                    parents.sweep(&client, IDLE_TIME).await;
-                }
+                let sweep = async {
+                    loop {
+                        sleep(IDLE_TIME).await;
+                        parents.sweep(&client, IDLE_TIME).await;
+                    }
+                };
+                let count_reconnections = async {
+                    let mut state = client.state_watcher();
+                    loop {
+                        if state.changed().await == SessionState::SyncConnected {
+                            marker.reconnected();
+                            tokio::spawn(remove_strays(client.clone(), nodes.clone()));
+                        }
+                    }
+                };
+                tokio::join!(sweep, count_reconnections);
             }
         });
         Self {
             layout,
             acls,
             parents,
-            nodes: Mutex::default(),
-            open: Mutex::new(Some((client, sweeper))),
+            marker,
+            nodes,
+            stand_in_timers: TaskTracker::new(),
+            open: Mutex::new(Some((client, background))),
             length,
             validity: Mutex::new(Validity::new(length, sent)),
         }
@@ -68,6 +101,25 @@ impl ZooSession {
             }
             _ => Err(translate(Error::SessionExpired)),
         }
+    }
+
+    /// Waits a while for the driver to find a server.
+    async fn connected(&self) -> Result<Client> {
+        let state = (locked(&self.open).as_ref()).map(|(client, _)| client.state_watcher());
+        if let Some(mut state) = state
+            && state.state() == SessionState::Disconnected
+        {
+            bounded(async { Ok(state.changed().await) }).await?;
+            // The marker must hear of the reconnection first.
+            tokio::task::yield_now().await;
+        }
+        self.client()
+    }
+
+    async fn apply_once(&self, client: &Client, steps: &[&Step]) -> Result<Applied> {
+        let mut applied = self.write(client, steps).await?;
+        self.look(client, steps, &mut applied).await?;
+        Ok(applied)
     }
 
     /// Makes the nodes above the queues, unless they are there.
@@ -105,22 +157,31 @@ impl Session for ZooSession {
         locked(&self.nodes).contains_key(&owner)
     }
 
+    fn has_stand_ins(&self) -> bool {
+        !self.stand_in_timers.is_empty()
+    }
+
+    fn shard(&self) -> u32 {
+        self.marker.shard
+    }
+
+    fn grace_ends(&self) -> Moment {
+        self.marker.grace_ends()
+    }
+
+    async fn confirm(&self) -> Result<Evidence> {
+        self.check_marker(&self.client()?).await
+    }
+
     /// A check changes nothing, yet a majority must commit it, whether it passes or not.
     async fn beat(&self) -> Result<()> {
         let (client, sent) = (self.client()?, Moment::now());
         let mut writer = client.new_multi_writer();
         writer.add_check_version("/", -1).map_err(translate)?;
-        let committed = async {
-            match writer.commit().await {
-                Ok(_)
-                | Err(MultiWriteError::OperationFailed {
-                    source: Error::NoAuth,
-                    ..
-                }) => Ok(()),
-                Err(error) => Err(error.into()),
-            }
-        };
-        answer(committed).await?;
+        match commit(writer).await? {
+            Ok(_) | Err((_, Error::NoAuth)) => {}
+            Err((_, error)) => return Err(translate(error)),
+        }
         locked(&self.validity).beat(sent, Moment::now());
         Ok(())
     }
@@ -130,6 +191,10 @@ impl Session for ZooSession {
             return Ok(());
         };
         self.parents.sweep(&client, Duration::ZERO).await;
+        if self.has_stand_ins() {
+            // Their timers have handles, so the session is closed after the last, or else expires.
+            return Ok(());
+        }
         let mut state = client.state_watcher();
         drop(client);
         let closed = async {
@@ -141,11 +206,21 @@ impl Session for ZooSession {
         bounded(closed).await
     }
 
-    async fn apply(&self, steps: &[&Step]) -> Result<Outcome> {
-        let client = self.client()?;
-        let mut outcome = self.write(&client, steps).await?;
-        self.look(&client, steps, &mut outcome).await?;
-        Ok(outcome)
+    /// The driver notices a dead connection only after a request on it has timed out. So the repeat of
+    /// that request fails too, and is sent once more on the new connection.
+    async fn apply(&self, steps: &[&Step]) -> Result<Applied> {
+        let client = self.connected().await?;
+        match self.apply_once(&client, steps).await {
+            Err(_) if client.state() == SessionState::Disconnected => {
+                self.apply_once(&self.connected().await?, steps).await
+            }
+            result => result,
+        }
+    }
+
+    fn forget(&self, key: &Key, owner: Owner) {
+        locked(&self.nodes).remove(&owner);
+        self.parents.left(key, Moment::now());
     }
 
     async fn rewrite(&self, key: &str, entry: &EntryId, record: &Record) -> Result<()> {
@@ -155,7 +230,7 @@ impl Session for ZooSession {
             .map(drop)
     }
 
-    async fn departure(&self, key: &str, entries: &[EntryId]) -> Result<()> {
+    async fn departure(&self, key: &str, entries: &[EntryId], _or_done: bool) -> Result<()> {
         while let Some(watcher) = self.watch(key, entries).await? {
             if watcher.changed().await.event_type == zookeeper_client::EventType::NodeDeleted {
                 break;
@@ -164,10 +239,13 @@ impl Session for ZooSession {
         Ok(())
     }
 
-    async fn process_of(&self, key: &str, entry: &Entry) -> Option<Process> {
-        let (client, path) = (self.client().ok()?, self.layout.entry(key, &entry.id.name));
-        let (data, _) = answer(client.get_data(&path)).await.ok()?;
-        Some(Record::parse(&data)?.process)
+    async fn follow(&self, key: &str) -> Result<(Vec<Entry>, BoxStream<'static, Change>)> {
+        self.watch_queue(key).await
+    }
+
+    async fn fetch_record(&self, key: &str, entry: &EntryId) -> Option<Record> {
+        let (client, path) = (self.client().ok()?, self.layout.entry(key, &entry.name));
+        Record::parse(&answer(client.get_data(&path)).await.ok()?.0)
     }
 
     async fn read(&self, keys: &[String]) -> Result<Vec<Vec<Entry>>> {
@@ -182,14 +260,9 @@ impl Session for ZooSession {
         self.page(prefix, cursor).await
     }
 
-    async fn remove(&self, key: &str, entries: &[Entry]) -> Result<()> {
-        let client = self.client()?;
-        for entries in entries.chunks(128) {
-            let path = |entry: &Entry| self.layout.entry(key, &entry.id.name);
-            let paths: Vec<_> = entries.iter().map(path).collect();
-            answer(remove_empty(&client, &paths)).await?;
-        }
-        Ok(())
+    async fn remove(&self, key: &str, removals: &[Removal], forced: bool) -> Result<bool> {
+        self.remove_nodes(&self.connected().await?, key, removals, forced)
+            .await
     }
 
     async fn probe(&self) -> Result<()> {
@@ -225,6 +298,19 @@ impl Session for ZooSession {
         }
         Ok(findings)
     }
+}
+
+/// Removes the session's entries that were released, and that a restored backup has brought back.
+async fn remove_strays(client: Client, nodes: Arc<Nodes>) -> Result<()> {
+    for path in answer(client.list_ephemerals("/")).await? {
+        let entry = layout::entry(path.rsplit('/').next().unwrap_or_default().into());
+        let owner = entry.owner.filter(|_| entry.state == HoldState::Live);
+        let is_stray = |owner: Owner| !locked(&nodes).contains_key(&owner);
+        if owner.is_some_and(is_stray) {
+            answer_if_present(client.delete(&path, None)).await?;
+        }
+    }
+    Ok(())
 }
 
 fn unreadable_members(error: &StoreError) -> Finding {

@@ -4,30 +4,32 @@
 //! or an earlier reply was lost, the queues are read and the transaction is built again.
 
 use foldhash::{HashMap, HashSet};
-use zookeeper_client::{Client, CreateMode, Error, MultiWriteError, MultiWriteResult, MultiWriter};
+use zookeeper_client::{Client, CreateMode, Error, MultiWriteResult, MultiWriter};
 
-use super::error::{answer, translate};
-use super::layout::{self, UNRANKED};
+use super::error::{answer, commit, translate};
+use super::layout;
+use super::marker::MarkerVersion;
 use super::reading::children_of;
 use super::session::ZooSession;
-use crate::backend::StoreError;
-use crate::backend::queue::store::{Action, Outcome, Step};
+use crate::backend::queue::store::{Action, Applied, Step};
 use crate::backend::queue::{Result, locked};
 use crate::clock::Moment;
 
-const ATTEMPTS: usize = 4;
+const ATTEMPTS: usize = 6;
 
 /// What one operation of a transaction does.
 enum Write<'a> {
+    CheckMarker(MarkerVersion),
     Delete(&'a Step),
     Parent(&'a Step),
     Entry(&'a Step),
 }
 
 impl ZooSession {
-    /// The outcome has the queues that are new, and so need not be read.
-    pub async fn write(&self, client: &Client, steps: &[&Step]) -> Result<Outcome> {
-        let changes = |step: &&Step| matches!(step.action, Action::Leave { .. } | Action::Join(_));
+    /// The result has the queues that are new, and so need not be read.
+    pub async fn write(&self, client: &Client, steps: &[&Step]) -> Result<Applied> {
+        let changes =
+            |step: &&Step| matches!(step.action, Action::Leave { .. } | Action::Join { .. });
         let steps: Vec<_> = steps.iter().copied().filter(changes).collect();
         let in_doubt = |step: &&Step| locked(&self.nodes).get(&step.owner) == Some(&None);
         if steps.iter().any(in_doubt) {
@@ -35,25 +37,19 @@ impl ZooSession {
             answer(client.sync("/")).await?;
             self.survey(client, &steps).await?;
         }
+        self.vouch_for_server(client).await?;
         for attempt in 1..=ATTEMPTS {
+            let sent = Moment::now();
             let mut writer = client.new_multi_writer();
             let writes = self.plan(&mut writer, &steps).map_err(translate)?;
             self.mark_entries(&writes, true);
-            let committed = async {
-                match writer.commit().await {
-                    Ok(results) => Ok(Ok(results)),
-                    Err(MultiWriteError::OperationFailed { index, source }) => {
-                        Ok(Err((index, source)))
-                    }
-                    Err(MultiWriteError::RequestFailed { source }) => Err(source),
-                }
-            };
-            let (index, error) = match answer(committed).await? {
-                Ok(results) => return self.record(&steps, &writes, results),
+            let (index, error) = match commit(writer).await? {
+                Ok(results) => return Ok(self.record(&steps, &writes, results, sent)),
                 Err(refusal) => refusal,
             };
             self.mark_entries(&writes, false);
             match (writes.get(index), error) {
+                (Some(Write::CheckMarker(_)), _) => drop(self.load_marker(client).await?),
                 (Some(Write::Parent(_)), Error::NoNode) => self.make_folder(client).await?,
                 (_, Error::NoNode | Error::NodeExists) if attempt < ATTEMPTS => {
                     self.survey(client, &steps).await?;
@@ -72,6 +68,11 @@ impl ZooSession {
         let nodes = locked(&self.nodes);
         let mut writes = Vec::with_capacity(2 * steps.len());
         let mut new_parents = HashSet::default();
+        let joins = (steps.iter()).any(|step| matches!(step.action, Action::Join { .. }));
+        if let Some(version) = self.marker.version().filter(|_| joins) {
+            writer.add_check_version(&self.marker.path, version.number)?;
+            writes.push(Write::CheckMarker(version));
+        }
         for &step in steps {
             let Step { key, owner, action } = step;
             match (action, nodes.get(owner)) {
@@ -79,7 +80,7 @@ impl ZooSession {
                     writer.add_delete(&self.layout.entry(key, name.as_bytes()), None)?;
                     writes.push(Write::Delete(step));
                 }
-                (Action::Join(record), None) => {
+                (Action::Join { record, .. }, None) => {
                     if !self.parents.claim(key) && new_parents.insert(key) {
                         let options = CreateMode::Container.with_acls(self.acls);
                         writer.add_create(&self.layout.queue(key), &[], &options)?;
@@ -112,7 +113,8 @@ impl ZooSession {
         steps: &[&Step],
         writes: &[Write<'_>],
         results: Vec<MultiWriteResult>,
-    ) -> Result<Outcome> {
+        sent: Moment,
+    ) -> Applied {
         let now = Moment::now();
         for step in steps {
             match step.action {
@@ -121,42 +123,38 @@ impl ZooSession {
             }
         }
         let mut nodes = locked(&self.nodes);
-        let mut outcome = Outcome::default();
+        let mut applied = Applied::default();
         // Servers report the transaction's id for a container, but not for an entry.
         let mut fence = None;
-        let mut overflowed = false;
         for (write, result) in writes.iter().zip(results) {
             match (write, result) {
+                (Write::CheckMarker(version), _) => {
+                    applied.evidence = Some(self.marker.checked(*version, sent));
+                }
                 (Write::Delete(step), _) => {
                     nodes.remove(&step.owner);
-                    outcome.found.insert(step.owner);
+                    applied.found.insert(step.owner);
                 }
                 (Write::Parent(step), MultiWriteResult::Create { stat, .. }) => {
                     self.parents.made(&step.key);
                     fence = u64::try_from(stat.czxid).ok().filter(|&zxid| zxid > 0);
                     if fence.is_some() {
-                        outcome.queues.insert(step.key.clone(), Vec::new());
+                        applied.queues.insert(step.key.clone(), Vec::new());
                     }
                 }
                 (Write::Entry(step), MultiWriteResult::Create { path, .. }) => {
                     let name = path.rsplit('/').next().unwrap_or_default();
                     nodes.insert(step.owner, Some(name.into()));
                     let mut entry = layout::entry(name.into());
-                    overflowed |= entry.id.rank == UNRANKED;
                     entry.fence = fence;
-                    if let Some(queue) = outcome.queues.get_mut(&step.key) {
+                    if let Some(queue) = applied.queues.get_mut(&step.key) {
                         queue.push(entry);
                     }
                 }
                 _ => {}
             }
         }
-        match overflowed {
-            true => Err(StoreError::unavailable(
-                "ZooKeeper has run out of sequence numbers for a key, until its queue has emptied",
-            )),
-            false => Ok(outcome),
-        }
+        applied
     }
 
     /// Learns which parents and which of the steps' entries exist.
@@ -170,7 +168,7 @@ impl ZooSession {
             let children = queues.get(&step.key).and_then(Option::as_ref);
             self.parents.seen(&step.key, children.is_some());
             let mut children = children.into_iter().flatten();
-            match children.find(|name| layout::is_named_after(name, step.owner)) {
+            match children.find(|name| layout::entry((*name).clone()).is_live_for(step.owner)) {
                 Some(name) => nodes.insert(step.owner, Some(name.clone())),
                 None => nodes.remove(&step.owner),
             };

@@ -1,39 +1,41 @@
-//! This client's entries, and the watches that tell it of changes to their queues.
+//! This client's holders and waiters, and the watches that tell it of changes to their queues.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use foldhash::HashMap;
 use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
 
-use super::entry::{EntryId, Record};
-use super::sessions::{Kept, Share};
-use super::{Task, locked};
+use super::entry::EntryId;
+use super::record::Record;
+use super::sessions::{SessionLoad, SharedSession};
+use super::{locked, spawn};
 use crate::backend::StoreErrorKind::Unavailable;
 use crate::backend::{Context, Key, Owner, StoreError};
 use crate::clock::Moment;
 
 /// Most holds are over sooner than this, and so never pay for a watch on their own entry.
-const SETTLING_TIME: Duration = Duration::from_millis(100);
+const WATCH_DELAY: Duration = Duration::from_millis(100);
 const REWATCH_PAUSE: Duration = Duration::from_millis(200);
 
-pub(super) struct Places {
+pub(super) struct Contenders {
     context: Context,
     table: Mutex<Table>,
 }
 
 #[derive(Default)]
 struct Table {
-    places: HashMap<Owner, Place>,
-    /// Holders whose entries are not watched yet. While there are any, a task is due to see to them.
-    unsettled: Vec<Owner>,
+    contenders: HashMap<Owner, Contender>,
+    /// Holders whose entries are not watched yet. While there are any, a task is about to start their watches.
+    unwatched: Vec<Owner>,
 }
 
 /// An owner that may have an entry. All others are known to have none.
-pub(super) struct Place {
+pub(super) struct Contender {
     key: Key,
-    pub session: Arc<Kept>,
-    _share: Share,
+    pub session: SharedSession,
+    _load: SessionLoad,
     pub stage: Stage,
     /// The requests to add the entry, less those that the store refused.
     pub joins: u32,
@@ -55,22 +57,27 @@ pub(super) enum Stage {
 
 struct Watch {
     entries: Vec<EntryId>,
-    task: Task,
+    task: AbortOnDropHandle<()>,
 }
 
-impl Place {
+impl Contender {
     pub fn holds(&self) -> bool {
         matches!(self.stage, Stage::Holding { .. })
     }
 
-    fn watch(&mut self, entries: Vec<EntryId>, tell: impl FnOnce(&str) + Send + 'static) {
-        let same = |watch: &Watch| watch.entries == entries && watch.task.is_running();
+    fn watch(
+        &mut self,
+        entries: Vec<EntryId>,
+        or_done: bool,
+        tell: impl FnOnce(&str) + Send + 'static,
+    ) {
+        let same = |watch: &Watch| watch.entries == entries && !watch.task.is_finished();
         if self.watch.as_ref().is_some_and(same) {
             return;
         }
         let (session, key, watched) = (self.session.clone(), self.key.clone(), entries.clone());
-        let task = Task::spawn(async move {
-            while session.departure(&key, &watched).await.is_err() {
+        let task = spawn(async move {
+            while session.departure(&key, &watched, or_done).await.is_err() {
                 sleep(REWATCH_PAUSE).await;
             }
             tell(&key);
@@ -79,7 +86,7 @@ impl Place {
     }
 }
 
-impl Places {
+impl Contenders {
     pub fn new(context: Context) -> Self {
         Self {
             context,
@@ -88,9 +95,9 @@ impl Places {
     }
 
     /// Notes an owner whose first request is about to be sent.
-    pub fn add(&self, owner: Owner, key: Key, session: Arc<Kept>) {
-        let place = Place {
-            _share: session.share(&key),
+    pub fn add(&self, owner: Owner, key: Key, session: SharedSession) {
+        let contender = Contender {
+            _load: session.share(&key),
             key,
             session,
             stage: Stage::Joining,
@@ -98,29 +105,31 @@ impl Places {
             pinned_until: None,
             watch: None,
         };
-        locked(&self.table).places.insert(owner, place);
+        locked(&self.table).contenders.insert(owner, contender);
     }
 
-    pub fn with<T>(&self, owner: Owner, visit: impl FnOnce(&mut Place) -> T) -> Option<T> {
-        locked(&self.table).places.get_mut(&owner).map(visit)
+    pub fn with<T>(&self, owner: Owner, visit: impl FnOnce(&mut Contender) -> T) -> Option<T> {
+        locked(&self.table).contenders.get_mut(&owner).map(visit)
     }
 
-    pub fn remove(&self, owner: Owner) -> Option<Place> {
-        locked(&self.table).places.remove(&owner)
+    pub fn remove(&self, owner: Owner) -> Option<Contender> {
+        locked(&self.table).contenders.remove(&owner)
     }
 
     /// Notes that the store refused an acquire of `owner`, which therefore added nothing.
     pub fn refused(&self, owner: Owner) {
-        self.with(owner, |place| {
-            if matches!(place.stage, Stage::Joining) {
-                place.joins = place.joins.saturating_sub(1);
+        self.with(owner, |contender| {
+            if matches!(contender.stage, Stage::Joining) {
+                contender.joins = contender.joins.saturating_sub(1);
             }
         });
     }
 
     /// Forgets `owner`, if the store cannot have its entry.
     pub fn remove_if_never_added(&self, owner: Owner) {
-        let never = |place: &mut Place| place.joins == 0 && !place.session.may_have_added(owner);
+        let never = |contender: &mut Contender| {
+            contender.joins == 0 && !contender.session.may_have_added(owner)
+        };
         if self.with(owner, never) == Some(true) {
             self.remove(owner);
         }
@@ -129,45 +138,49 @@ impl Places {
     /// What to report for a release that failed. Only `Unavailable` is sure to be followed by a repeat,
     /// and an entry that is left behind would block its key for as long as the shared session lives.
     pub fn release_error(&self, owner: Owner, error: StoreError) -> StoreError {
-        let remains = locked(&self.table).places.contains_key(&owner);
+        let remains = locked(&self.table).contenders.contains_key(&owner);
         match remains && error.kind() != Unavailable {
             true => StoreError::with_source(Unavailable, error.to_string(), error),
             false => error,
         }
     }
 
-    /// Has `owner` ask again when one of `blockers` leaves.
-    pub fn wait(&self, owner: Owner, blockers: Vec<EntryId>) {
+    /// Has `owner` ask again when one of `blockers` leaves, or with `or_done` has a kept value.
+    pub fn wait(&self, owner: Owner, blockers: Vec<EntryId>, or_done: bool) {
         let context = self.context.clone();
-        self.with(owner, |place| {
-            place.stage = Stage::Waiting;
-            place.watch(blockers, move |key| context.wake(key));
+        self.with(owner, |contender| {
+            contender.stage = Stage::Waiting;
+            contender.watch(blockers, or_done, move |key| context.wake(key));
         });
     }
 
     /// Notes a grant. `record` is made only if the owner has waited.
     pub fn hold(self: &Arc<Self>, owner: Owner, entry: EntryId, record: impl FnOnce() -> Record) {
         let mut table = locked(&self.table);
-        let Some(place) = table.places.get_mut(&owner).filter(|place| !place.holds()) else {
+        let Some(contender) = table
+            .contenders
+            .get_mut(&owner)
+            .filter(|contender| !contender.holds())
+        else {
             return;
         };
-        let correction = matches!(place.stage, Stage::Waiting).then(|| Box::new(record()));
-        place.stage = Stage::Holding { entry, correction };
-        place.watch = None;
-        table.unsettled.push(owner);
-        if table.unsettled.len() == 1 {
-            tokio::spawn(self.clone().settle());
+        let correction = matches!(contender.stage, Stage::Waiting).then(|| Box::new(record()));
+        contender.stage = Stage::Holding { entry, correction };
+        contender.watch = None;
+        table.unwatched.push(owner);
+        if table.unwatched.len() == 1 {
+            tokio::spawn(self.clone().watch_new_holds());
         }
     }
 
     /// Tells the owners whose entries go with `session`.
-    pub fn orphan(&self, session: &Arc<Kept>) {
+    pub fn orphan(&self, session: &SharedSession) {
         let mut orphans = Vec::new();
-        for (&owner, place) in &mut locked(&self.table).places {
-            let outlives_it = place.holds() && place.pinned_until.is_some();
-            if Arc::ptr_eq(&place.session, session) && !outlives_it {
-                place.watch = None;
-                orphans.push((place.key.clone(), owner));
+        for (&owner, contender) in &mut locked(&self.table).contenders {
+            let outlives_it = contender.holds() && contender.pinned_until.is_some();
+            if Arc::ptr_eq(&contender.session, session) && !outlives_it {
+                contender.watch = None;
+                orphans.push((contender.key.clone(), owner));
             }
         }
         for (key, owner) in orphans {
@@ -175,24 +188,27 @@ impl Places {
         }
     }
 
-    async fn settle(self: Arc<Self>) {
-        sleep(SETTLING_TIME).await;
+    async fn watch_new_holds(self: Arc<Self>) {
+        sleep(WATCH_DELAY).await;
         let mut table = locked(&self.table);
-        for owner in std::mem::take(&mut table.unsettled) {
-            let Some(place) = table.places.get_mut(&owner) else {
+        for owner in std::mem::take(&mut table.unwatched) {
+            let Some(contender) = table.contenders.get_mut(&owner) else {
                 continue;
             };
-            let Stage::Holding { entry, correction } = &mut place.stage else {
+            let Stage::Holding { entry, correction } = &mut contender.stage else {
                 continue;
             };
             let (entry, context) = (entry.clone(), self.context.clone());
             if let Some(record) = correction.take() {
-                let (session, key, entry) =
-                    (place.session.clone(), place.key.clone(), entry.clone());
+                let (session, key, entry) = (
+                    contender.session.clone(),
+                    contender.key.clone(),
+                    entry.clone(),
+                );
                 // If this fails, the hold only looks older than it is.
                 tokio::spawn(async move { session.rewrite(&key, &entry, &record).await });
             }
-            place.watch(vec![entry], move |key| context.lost(key, owner));
+            contender.watch(vec![entry], false, move |key| context.lost(key, owner));
         }
     }
 }

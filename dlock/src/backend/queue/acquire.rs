@@ -1,0 +1,195 @@
+//! Joining a queue, and deciding whether the new entry holds the key.
+
+use std::time::Duration;
+
+use super::contenders::Stage;
+use super::entry::Entry;
+use super::mirrors::MirrorView;
+use super::record::Record;
+use super::sessions::SharedSession;
+use super::store::{Action, Applied, Step, cannot_pin};
+use super::{Queues, Result, turn};
+use crate::HoldState;
+use crate::backend::{Acquire, Acquired, Grant, StoreError, StoreErrorKind};
+use crate::clock::Moment;
+
+/// A waiter is woken by its watch. Asking again only guards against a watch that has silently died.
+const POLL: Duration = Duration::from_secs(10);
+
+pub(super) enum Plan {
+    Send(SharedSession, Action, Option<MirrorView>),
+    /// The store is in its grace period for so much longer.
+    Postpone(Duration),
+}
+
+impl Queues {
+    /// `unopened` is why a session could not be opened, so that a batch waits for that only once.
+    pub(super) async fn plan_acquire(
+        &self,
+        acquire: &Acquire,
+        unopened: &mut Option<StoreError>,
+    ) -> Result<Plan> {
+        let Acquire {
+            key, owner, terms, ..
+        } = acquire;
+        if !terms.min_hold.is_zero() && !self.can_pin {
+            return Err(cannot_pin());
+        }
+        if terms.replaces.is_some() {
+            return Err(StoreError::unsupported(
+                "etcd and ZooKeeper cannot hand a lock over, since a waiter's fence is fixed when it queues",
+            ));
+        }
+        let join = |read_queue| Action::Join {
+            record: Box::new(Record::new(terms, self.context.process())),
+            read_queue,
+        };
+        let known = self.contenders.with(*owner, |contender| {
+            let action = match contender.stage {
+                Stage::Joining => {
+                    contender.joins = contender.joins.saturating_add(1);
+                    join(true)
+                }
+                _ => Action::Look,
+            };
+            (contender.session.clone(), action)
+        });
+        match (known, &*unopened) {
+            (Some((session, _)), _) if session.is_over() => Err(self.start_afresh(acquire)),
+            (Some((session, action)), _) => Ok(Plan::Send(session, action, None)),
+            (None, Some(error)) => Err(error.clone()),
+            (None, None) => {
+                let opened = self.sessions.of(terms.lease).await;
+                let session = opened.inspect_err(|error| *unopened = Some(error.clone()))?;
+                let grace_left = session.grace_ends() - Moment::now();
+                if !grace_left.is_zero() {
+                    return Ok(Plan::Postpone(grace_left));
+                }
+                self.contenders.add(*owner, key.clone(), session.clone());
+                let mirror = self.mirrors.view(key, terms.mode);
+                Ok(Plan::Send(session, join(mirror.is_none()), mirror))
+            }
+        }
+    }
+
+    pub(super) async fn acquired(
+        &self,
+        session: &SharedSession,
+        acquire: &Acquire,
+        mirror: Option<&MirrorView>,
+        applied: Result<&Applied, &StoreError>,
+        start: Moment,
+    ) -> Result<Acquired> {
+        let Acquire { key, owner, .. } = acquire;
+        if applied.is_err_and(|error| error.kind() != StoreErrorKind::Unavailable) {
+            self.contenders.refused(*owner);
+        }
+        let applied = applied.map_err(Clone::clone)?;
+        if let Some(queue) = applied.queues.get(key) {
+            return self.decide(session, acquire, queue, applied, start).await;
+        }
+        if let (Some(mirror), Some(own)) = (mirror, applied.own_entries.get(owner))
+            && mirror.admits(&own.id).await
+        {
+            let queue = std::slice::from_ref(own);
+            return self.decide(session, acquire, queue, applied, start).await;
+        }
+        let applied = session
+            .apply(&[&Step::new(key, *owner, Action::Look)])
+            .await?;
+        let queue = applied.queues.get(key).map_or(&[][..], Vec::as_slice);
+        self.decide(session, acquire, queue, &applied, start).await
+    }
+
+    async fn decide(
+        &self,
+        session: &SharedSession,
+        acquire: &Acquire,
+        queue: &[Entry],
+        applied: &Applied,
+        start: Moment,
+    ) -> Result<Acquired> {
+        let Acquire {
+            key,
+            owner,
+            terms,
+            wait,
+        } = acquire;
+        if let Some(value) = turn::kept_value(queue).filter(|_| terms.once) {
+            return Ok(Acquired::Done(value));
+        }
+        let own = queue.iter().position(|entry| entry.is_live_for(*owner));
+        let Some((position, fence)) = own.and_then(|own| Some((own, queue[own].fence?))) else {
+            return Err(self.start_afresh(acquire));
+        };
+        let id = &queue[position].id;
+
+        let grace_left = session.grace_ends() - Moment::now();
+        if !grace_left.is_zero() {
+            let queued = (self.contenders).with(*owner, |contender| {
+                !matches!(contender.stage, Stage::Joining)
+            });
+            return Ok(match queued == Some(true) {
+                true => Acquired::busy(None, grace_left),
+                false => Acquired::InGrace {
+                    retry_in: grace_left,
+                },
+            });
+        }
+
+        let mut blockers = turn::blockers(queue, id, terms.mode)?;
+        if !blockers.is_empty() {
+            if terms.once && !blockers.contains(&queue[0].id) {
+                blockers.push(queue[0].id.clone());
+            }
+            if *wait {
+                self.contenders.wait(*owner, blockers, terms.once);
+            }
+            return Ok(busy(session, key, &queue[0], &queue[..position]).await);
+        }
+
+        if self.can_pin && !terms.renew && !self.pin(session, key, *owner, terms.lease).await? {
+            return Err(self.start_afresh(acquire));
+        }
+        let valid_for = self.valid_for(session, *owner, terms.lease, start)?;
+        let record = || Record::new(terms, self.context.process());
+        self.contenders.hold(*owner, id.clone(), record);
+        self.mirrors.consider(session, key, terms.mode, queue);
+        let confirmation = (applied.evidence).map(|evidence| self.confirmation(evidence, start));
+        // There are no spare fences: the store may give the next number to any client.
+        let grant = Grant::new(fence, valid_for).with_confirmation(confirmation);
+        Ok(Acquired::Granted(grant))
+    }
+
+    /// A waiter whose entry is gone queues again under a new owner id, which no late request names.
+    fn start_afresh(&self, acquire: &Acquire) -> StoreError {
+        self.context.lost(&acquire.key, acquire.owner);
+        StoreError::unavailable("the place in the queue was lost")
+    }
+}
+
+/// Whether the owner's entry must be removed before `reply` is given.
+pub(super) fn must_withdraw(acquire: &Acquire, reply: &Acquired) -> bool {
+    match reply {
+        Acquired::Granted(_) => false,
+        Acquired::Busy { .. } => !acquire.wait,
+        _ => true,
+    }
+}
+
+async fn busy(session: &SharedSession, key: &str, first: &Entry, ahead: &[Entry]) -> Acquired {
+    let record = match &first.record {
+        Some(record) => Some(record.clone()),
+        None => session.fetch_record(key, &first.id).await,
+    };
+    let time_left = |entry: &Entry| match entry.state {
+        HoldState::Live => None,
+        _ => entry.record.as_ref().or(record.as_ref())?.time_left(),
+    };
+    let times: Option<Vec<_>> = ahead.iter().map(time_left).collect();
+    let holder = record.map(|record| record.process);
+    match times.and_then(|times| times.into_iter().max()) {
+        Some(free_in) => Acquired::busy_for(holder, POLL, free_in),
+        None => Acquired::busy(holder, POLL),
+    }
+}

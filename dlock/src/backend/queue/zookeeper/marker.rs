@@ -1,0 +1,250 @@
+//! Telling whether ZooKeeper may have forgotten a holder.
+//!
+//! A wipe or a restore restarts the servers, and the upper bits of a session's id tell which run of which
+//! server made it. The marker is a persistent node that lists the runs that have served for a grace period.
+//! A new session grants nothing for that long unless its run is listed, and then lists it. A session that
+//! reconnects may have reached a restored server, so it waits for a grace period too.
+//!
+//! Each grant and confirmation has a majority check the marker's version, which a forced unlock changes.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
+
+use zookeeper_client::{Acls, Client, CreateMode, Error, MultiWriter};
+
+use super::error::{answer, answer_if_present, commit, translate};
+use super::layout::Layout;
+use super::session::ZooSession;
+use crate::backend::Epoch;
+use crate::backend::queue::store::Evidence;
+use crate::backend::queue::{Result, locked};
+use crate::clock::Moment;
+
+/// One session's view of the marker.
+pub(super) struct Marker {
+    pub path: String,
+    /// Each session is a shard, because each may be connected to another server.
+    pub shard: u32,
+    grace: Duration,
+    run: ServerRun,
+    view: Mutex<View>,
+}
+
+struct View {
+    /// `None` until it is read, and without a grace period.
+    node: Option<Node>,
+    reconnections: u64,
+    grace_ends: Moment,
+    /// Whether this session is to list its server's run when the grace period ends.
+    vouches: bool,
+    latest: Option<Evidence>,
+}
+
+struct Node {
+    created: i64,
+    modified: i64,
+    version: i32,
+    runs: Vec<ServerRun>,
+}
+
+/// A version of the marker, and the epoch that it stands for.
+#[derive(Clone, Copy)]
+pub(super) struct MarkerVersion {
+    pub number: i32,
+    epoch: Epoch,
+}
+
+/// The upper 48 bits of a session's id: the server's id, and the time at which it began to serve.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct ServerRun(u64);
+
+impl ServerRun {
+    fn server(self) -> u64 {
+        self.0 >> 40
+    }
+}
+
+fn parse_runs(data: &[u8]) -> Vec<ServerRun> {
+    let text = String::from_utf8_lossy(data);
+    let runs = text
+        .lines()
+        .filter_map(|line| u64::from_str_radix(line, 16).ok());
+    runs.map(ServerRun).collect()
+}
+
+fn print_runs(runs: impl IntoIterator<Item = ServerRun>) -> String {
+    (runs.into_iter().map(|run| format!("{:012x}\n", run.0))).collect()
+}
+
+impl Marker {
+    pub fn new(layout: &Layout, grace: Duration, client: &Client) -> Self {
+        static SESSIONS: AtomicU32 = AtomicU32::new(0);
+        Self {
+            path: layout.private("marker"),
+            shard: SESSIONS.fetch_add(1, Relaxed),
+            grace,
+            run: ServerRun(client.session_id().0.cast_unsigned() >> 16),
+            view: Mutex::new(View {
+                node: None,
+                reconnections: 0,
+                grace_ends: Moment::ZERO,
+                vouches: false,
+                latest: None,
+            }),
+        }
+    }
+
+    pub fn grace_ends(&self) -> Moment {
+        locked(&self.view).grace_ends
+    }
+
+    pub fn reconnected(&self) {
+        let mut view = locked(&self.view);
+        view.reconnections += 1;
+        view.grace_ends = Moment::now() + self.grace;
+        (view.vouches, view.latest) = (false, None);
+    }
+
+    pub fn version(&self) -> Option<MarkerVersion> {
+        let view = locked(&self.view);
+        let node = view.node.as_ref()?;
+        let id = view.reconnections.rotate_right(16) ^ node.modified.cast_unsigned();
+        Some(MarkerVersion {
+            number: node.version,
+            epoch: Epoch {
+                shard: self.shard,
+                id,
+            },
+        })
+    }
+
+    /// Notes that a transaction that was sent at `sent` has checked `version`.
+    pub fn checked(&self, version: MarkerVersion, sent: Moment) -> Evidence {
+        *locked(&self.view).latest.insert(Evidence {
+            epoch: version.epoch,
+            as_of: sent,
+        })
+    }
+
+    /// Adds a write that starts a new epoch, so that all holders check their entries. It fails if the
+    /// marker has changed since it was read.
+    pub fn touch(&self, writer: &mut MultiWriter<'_>) -> Result<(), Error> {
+        let Some(node) = &locked(&self.view).node else {
+            return Ok(());
+        };
+        let data = print_runs(node.runs.iter().copied());
+        writer.add_set_data(&self.path, data.as_bytes(), Some(node.version))
+    }
+
+    fn read(&self, node: Node) {
+        let mut view = locked(&self.view);
+        let may_be_new = match &view.node {
+            Some(known) => known.created != node.created,
+            None => !node.runs.contains(&self.run),
+        };
+        if may_be_new {
+            view.grace_ends = Moment::now() + self.grace;
+            view.vouches = view.reconnections == 0;
+        }
+        view.node = Some(node);
+    }
+
+    /// The data that lists this session's run, and the version that it replaces, if that is due.
+    fn take_listing(&self) -> Option<(String, i32)> {
+        let mut view = locked(&self.view);
+        if !view.vouches || Moment::now() < view.grace_ends {
+            return None;
+        }
+        view.vouches = false;
+        let node = view
+            .node
+            .as_ref()
+            .filter(|node| !node.runs.contains(&self.run))?;
+        let others = (node.runs.iter().copied()).filter(|run| run.server() != self.run.server());
+        Some((print_runs(others.chain([self.run])), node.version))
+    }
+}
+
+impl ZooSession {
+    /// Reads the marker, and makes it first if it is missing.
+    pub async fn load_marker(&self, client: &Client) -> Result<()> {
+        let path = &self.marker.path;
+        let (data, stat) = match answer_if_present(client.get_data(path)).await? {
+            Some(found) => found,
+            None => {
+                self.make_folder(client).await?;
+                // Users who share a folder must all be able to change it.
+                let options = CreateMode::Persistent.with_acls(Acls::anyone_all());
+                let made = async {
+                    match client.create(path, &[], &options).await {
+                        Ok(_) | Err(Error::NodeExists) => client.get_data(path).await,
+                        Err(error) => Err(error),
+                    }
+                };
+                answer(made).await?
+            }
+        };
+        self.marker.read(Node {
+            created: stat.czxid,
+            modified: stat.mzxid,
+            version: stat.version,
+            runs: parse_runs(&data),
+        });
+        Ok(())
+    }
+
+    /// Lists the server's run once its grace period is over, so that later sessions need not wait.
+    pub async fn vouch_for_server(&self, client: &Client) -> Result<()> {
+        let Some((data, version)) = self.marker.take_listing() else {
+            return Ok(());
+        };
+        // If this fails, another session has listed the run, or will.
+        let _ = answer(client.set_data(&self.marker.path, data.as_bytes(), Some(version))).await;
+        self.load_marker(client).await
+    }
+
+    /// Has a majority check the marker's version. A read would not do, since a server may lag.
+    pub async fn check_marker(&self, client: &Client) -> Result<Evidence> {
+        for _ in 0..3 {
+            if let Some(version) = self.marker.version() {
+                let (mut writer, sent) = (client.new_multi_writer(), Moment::now());
+                (writer.add_check_version(&self.marker.path, version.number)).map_err(translate)?;
+                if commit(writer).await?.is_ok() {
+                    return Ok(self.marker.checked(version, sent));
+                }
+            }
+            self.load_marker(client).await?;
+        }
+        Err(translate(Error::BadVersion))
+    }
+
+    /// Evidence for what is read next, which costs a request only if the latest is getting old.
+    pub async fn recent_evidence(&self, client: &Client) -> Result<Option<Evidence>> {
+        let (grace, latest) = (self.marker.grace, locked(&self.marker.view).latest);
+        match latest {
+            _ if grace.is_zero() => Ok(None),
+            Some(latest) if Moment::now() < latest.as_of + grace / 4 => Ok(Some(latest)),
+            _ => self.check_marker(client).await.map(Some),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::backend::queue::names::tests::seeded;
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn runs_are_read_back_whatever_follows(ids: Vec<u64>, rest: Vec<u8>) {
+            let runs: Vec<_> = ids.iter().map(|id| ServerRun(id >> 16)).collect();
+            let data = [print_runs(runs.clone()).as_bytes(), &rest].concat();
+            prop_assert!(parse_runs(&data).starts_with(&runs));
+        }
+    }
+}
