@@ -15,7 +15,6 @@ use crate::parameters::Parameters;
 /// The statements that replace `body`.
 pub fn locked(options: &Options, body: Body) -> Result<TokenStream> {
     let lock = lock(options, &body.parameters)?;
-    let reads = matches!(options.sharing, Sharing::Read);
     let output = nameable(&body.output);
     let closure = closure(options, &body, &output)?;
     let arms = arms(options, &body, &output)?;
@@ -25,7 +24,7 @@ pub fn locked(options: &Options, body: Body) -> Result<TokenStream> {
     Ok(quote_spanned! {Span::mixed_site()=>
         let outcome = {
             let lock = #lock;
-            lock.run_once(#reads, #closure)
+            ::dlock::macro_support::RunBody::run_body(lock, #closure)
         }.await;
         match ::dlock::macro_support::settle(outcome) { #arms }
     })
@@ -41,8 +40,8 @@ fn lock(options: &Options, parameters: &Parameters) -> Result<TokenStream> {
         keys => quote!(all([#(#keys),*])),
     };
     let mut lock = match &options.sharing {
-        Sharing::Exclusive => quote!(::dlock::Mutex::#constructor),
-        Sharing::Read | Sharing::Write => quote!(::dlock::RwLock::#constructor),
+        Sharing::Exclusive | Sharing::Write => quote!(::dlock::Mutex::#constructor),
+        Sharing::Read => quote!(::dlock::RwLock::#constructor),
         Sharing::Permits(permits) => {
             let permits = parameters.resolve(permits);
             quote!(::dlock::Semaphore::new(#(#keys)*, #permits))

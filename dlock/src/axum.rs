@@ -20,6 +20,14 @@ fn answer(error: &Error) -> (StatusCode, &'static str) {
             StatusCode::SERVICE_UNAVAILABLE,
             "the service is unavailable",
         ),
+        Error::FingerprintMismatch { .. } => (
+            StatusCode::UNPROCESSABLE_ENTITY,
+            "the key was used for another request",
+        ),
+        Error::ResultNotKept { .. } => (
+            StatusCode::INTERNAL_SERVER_ERROR,
+            "the request took effect, but its result was not kept",
+        ),
         Error::Config { .. } | Error::Unsupported { .. } => (
             StatusCode::INTERNAL_SERVER_ERROR,
             "the service is misconfigured",

@@ -1,7 +1,10 @@
 //! A monotonic clock that keeps counting while the machine is suspended, as a store's clock does.
 
 use std::ops::{Add, Sub};
-use std::time::Duration;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use tokio::runtime::Handle;
 
 /// Nanoseconds since an arbitrary start. Arithmetic saturates.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,8 +37,36 @@ impl Sub for Moment {
     }
 }
 
+/// Where a client reads the time.
+#[derive(Clone, Debug, Default)]
+pub(crate) enum Clock {
+    #[default]
+    System,
+    /// That of a runtime whose time a test has paused.
+    Runtime(Handle),
+}
+
+impl Clock {
+    #[inline]
+    pub fn now(&self) -> Moment {
+        match self {
+            Self::System => Moment::now(),
+            Self::Runtime(runtime) => {
+                let _entered = runtime.enter();
+                since_start(tokio::time::Instant::now().into_std())
+            }
+        }
+    }
+}
+
+/// The offset keeps moments positive for a clock that was paused before the start was read.
+fn since_start(now: Instant) -> Moment {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    Moment::ZERO + (now + Duration::from_secs(3600)).saturating_duration_since(*START)
+}
+
 /// `Instant` stops during a suspend on Linux and macOS, so they are asked for the clock that does not.
-#[cfg(all(unix, not(test)))]
+#[cfg(unix)]
 #[inline]
 fn uptime() -> Duration {
     #[cfg(any(target_os = "linux", target_os = "android"))]
@@ -46,13 +77,7 @@ fn uptime() -> Duration {
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
-/// Tokio's clock is the system's, unless a test pauses it.
-#[cfg(any(not(unix), test))]
+#[cfg(not(unix))]
 fn uptime() -> Duration {
-    use once_cell::sync::Lazy;
-
-    static START: Lazy<std::time::Instant> = Lazy::new(std::time::Instant::now);
-    // The offset keeps moments positive for a clock that was paused before `START` was read.
-    let now = tokio::time::Instant::now().into_std() + Duration::from_secs(3600);
-    now.saturating_duration_since(*START)
+    since_start(Instant::now()) - Moment::ZERO
 }

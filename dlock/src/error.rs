@@ -1,18 +1,19 @@
 //! The one error type.
 
 use std::fmt;
+use std::time::Duration;
 
 use crate::info::Process;
 use crate::store_error::{StoreError, StoreErrorKind};
 
 /// Why a call did not get its lock, or did not keep it.
 ///
-/// Only [`Lost`](Self::Lost) can follow the start of a body. No text here ever holds a password.
-#[derive(Clone, Debug, thiserror::Error)]
+/// Only [`Lost`](Self::Lost) and [`ResultNotKept`](Self::ResultNotKept) can follow the start of a body. The
+/// text of an error is whole, so it has no `source` to repeat it. It never holds a password.
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Error {
     /// Someone else had the key for the whole wait.
-    #[error("lock {key:?} is held by {}", Occupant(holder.as_ref(), *own_task))]
     Busy {
         /// The busy key.
         key: String,
@@ -20,10 +21,11 @@ pub enum Error {
         holder: Option<Process>,
         /// Whether the waiting task had itself taken the hold that it waited for.
         own_task: bool,
+        /// When the key will be free, if only a minimum hold, a lock delay or a grace period keeps it.
+        retry_after: Option<Duration>,
     },
 
     /// The hold ended before its work did. The body may have run in part or in whole.
-    #[error("lock {key:?} was lost: {reason}")]
     Lost {
         /// The lost key.
         key: String,
@@ -32,7 +34,6 @@ pub enum Error {
     },
 
     /// The store could not be reached for the whole wait.
-    #[error("{}the store is unavailable: {source}", Subject(key.as_deref()))]
     Unavailable {
         /// The key, if the call had one.
         key: Option<String>,
@@ -41,7 +42,6 @@ pub enum Error {
     },
 
     /// The key, or the list of keys, is outside the limits.
-    #[error("invalid lock key {key:?}: {message}")]
     InvalidKey {
         /// The key, cut short if it is too long.
         key: String,
@@ -50,7 +50,6 @@ pub enum Error {
     },
 
     /// A URL, an option, a password or a permission is wrong or missing.
-    #[error("{}{message}", Subject(key.as_deref()))]
     Config {
         /// The key, if the call had one.
         key: Option<String>,
@@ -61,7 +60,6 @@ pub enum Error {
     },
 
     /// What was asked for cannot be done safely, on this store or at all.
-    #[error("{}{message}", Subject(key.as_deref()))]
     Unsupported {
         /// The key, if the call had one.
         key: Option<String>,
@@ -69,13 +67,66 @@ pub enum Error {
         message: String,
     },
 
-    /// The client was closed.
-    #[error("{}the client is closed", Subject(key.as_deref()))]
+    /// The client was closed, or is being drained.
     Closed {
         /// The key, if the call had one.
         key: Option<String>,
     },
+
+    /// A `Once` has a result, but for a request with another fingerprint.
+    FingerprintMismatch {
+        /// Its key.
+        key: String,
+    },
+
+    /// A `Once` has done its work, and will not do it again, but its result is too large or unreadable.
+    ResultNotKept {
+        /// Its key.
+        key: String,
+        /// What is wrong with the result. It never quotes it.
+        message: String,
+    },
 }
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let subject = Subject(self.key());
+        match self {
+            Self::Busy {
+                key,
+                holder,
+                own_task,
+                ..
+            } => {
+                write!(
+                    f,
+                    "lock {key:?} is held by {}",
+                    Occupant(holder.as_ref(), *own_task)
+                )
+            }
+            Self::Lost { key, reason } => write!(f, "lock {key:?} was lost: {reason}"),
+            Self::Unavailable { source, .. } => {
+                write!(f, "{subject}the store is unavailable: {source}")
+            }
+            Self::InvalidKey { key, message } => write!(f, "invalid lock key {key:?}: {message}"),
+            Self::Config { message, .. } | Self::Unsupported { message, .. } => {
+                write!(f, "{subject}{message}")
+            }
+            Self::Closed { .. } => write!(f, "{subject}the client is closed"),
+            Self::FingerprintMismatch { .. } => {
+                write!(f, "{subject}its result is that of another request")
+            }
+            Self::ResultNotKept { message, .. } => {
+                write!(
+                    f,
+                    "{subject}the work is done, but its result cannot be given: {message}"
+                )
+            }
+        }
+    }
+}
+
+impl std::error::Error for Error {}
 
 /// How a hold ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -90,8 +141,8 @@ pub enum LossReason {
     /// The hold reached its `max_hold`.
     #[error("it reached its max_hold")]
     MaxHold,
-    /// The guard outlived the call that took the lock.
-    #[error("the call that took it has ended")]
+    /// Its last guard was dropped.
+    #[error("it was released")]
     Released,
     /// The client was closed.
     #[error("the client was closed")]
@@ -112,9 +163,11 @@ impl Error {
     /// The key that the failed call was about, if it had one.
     pub fn key(&self) -> Option<&str> {
         match self {
-            Self::Busy { key, .. } | Self::Lost { key, .. } | Self::InvalidKey { key, .. } => {
-                Some(key)
-            }
+            Self::Busy { key, .. }
+            | Self::Lost { key, .. }
+            | Self::InvalidKey { key, .. }
+            | Self::FingerprintMismatch { key }
+            | Self::ResultNotKept { key, .. } => Some(key),
             Self::Unavailable { key, .. }
             | Self::Config { key, .. }
             | Self::Unsupported { key, .. }
@@ -125,6 +178,18 @@ impl Error {
     pub(crate) fn lost(key: &str, reason: LossReason) -> Self {
         let key = key.into();
         Self::Lost { key, reason }
+    }
+
+    pub(crate) fn closed(key: Option<&str>) -> Self {
+        let key = key.map(Into::into);
+        Self::Closed { key }
+    }
+
+    pub(crate) fn unsupported(key: &str, message: impl Into<String>) -> Self {
+        Self::Unsupported {
+            key: Some(key.into()),
+            message: message.into(),
+        }
     }
 
     pub(crate) fn config(key: Option<&str>, message: impl Into<String>) -> Self {

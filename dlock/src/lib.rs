@@ -53,6 +53,7 @@ mod clock;
 pub mod conformance;
 mod credentials;
 mod error;
+mod fork;
 mod info;
 mod limits;
 mod lock;
@@ -72,7 +73,11 @@ pub use dlock_macros::distributed_lock;
 pub use error::{Error, LossReason};
 pub use info::{Finding, HoldState, Holder, LockInfo, Mode, Process};
 pub use limits::{MAX_KEY_BYTES, MAX_KEYS, MAX_LEASE, MIN_LEASE};
-pub use lock::{Election, Follower, Guard, Mutex, OnLost, RwLock, Semaphore};
+#[cfg(feature = "once")]
+pub use lock::Once;
+pub use lock::{
+    Election, Finish, Follower, Guard, Mutex, OnCancel, OnDoubt, OnLost, RwLock, Semaphore, finish,
+};
 
 /// Locks dlock's own state. A panic fails one call, so it must not poison those that follow.
 fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -17,6 +17,7 @@ pub const MAX_LEASE: Duration = Duration::from_secs(24 * 60 * 60);
 
 const MAX_MIN_HOLD: Duration = Duration::from_secs(366 * 24 * 60 * 60);
 const MAX_VALUE_BYTES: usize = 1024;
+const MAX_NOTE_BYTES: usize = 256;
 const SHOWN_KEY_CHARS: usize = 64;
 
 #[inline]
@@ -30,9 +31,9 @@ pub(crate) fn check_key(key: &str) -> Result<(), Error> {
 }
 
 pub(crate) fn check_keys(keys: &[impl AsRef<str>]) -> Result<(), Error> {
-    if !(1..=MAX_KEYS).contains(&keys.len()) {
+    if keys.len() > MAX_KEYS {
         let first = keys.first().map_or("", AsRef::as_ref);
-        let message = format!("a multi-lock takes 1 to {MAX_KEYS} keys");
+        let message = format!("a multi-lock takes at most {MAX_KEYS} keys");
         return Err(invalid_key(first, message));
     }
     keys.iter().try_for_each(|key| check_key(key.as_ref()))
@@ -52,6 +53,37 @@ pub(crate) fn check_min_hold(key: &str, min_hold: Duration) -> Result<(), Error>
         return Ok(());
     }
     Err(Error::config(Some(key), "min_hold is at most 366 days"))
+}
+
+pub(crate) fn check_lock_delay(key: &str, delay: Duration) -> Result<(), Error> {
+    if delay <= MAX_LEASE {
+        return Ok(());
+    }
+    Err(Error::config(Some(key), "lock_delay is at most 24h"))
+}
+
+#[cfg(feature = "once")]
+pub(crate) fn check_keep(key: &str, keep: Option<Duration>) -> Result<(), Error> {
+    let message = match keep {
+        Some(keep) if (Duration::from_millis(1)..=MAX_MIN_HOLD).contains(&keep) => return Ok(()),
+        Some(keep) => format!(
+            "a result is kept for 1ms to 366 days, not {}",
+            format_duration(keep)
+        ),
+        None => "say for how long its result is kept, with `keep`".into(),
+    };
+    Err(Error::config(Some(key), message))
+}
+
+pub(crate) fn check_note(key: &str, note: &str) -> Result<(), Error> {
+    if note.len() <= MAX_NOTE_BYTES {
+        return Ok(());
+    }
+    let message = format!(
+        "a note is at most {MAX_NOTE_BYTES} bytes, not {}",
+        note.len()
+    );
+    Err(Error::config(Some(key), message))
 }
 
 pub(crate) fn check_value(key: &str, value: &str) -> Result<(), Error> {

@@ -9,6 +9,7 @@ use pin_project::pin_project;
 use smallvec::SmallVec;
 
 use crate::Error;
+pub use crate::lock::RunBody;
 
 /// A key being built. Most fit on the stack, so the lock's own copy is their only allocation.
 #[derive(Default)]

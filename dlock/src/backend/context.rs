@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Weak;
 
 use super::Owner;
+use crate::clock::Clock;
 use crate::info::Process;
 
 /// A backend's view of the client that it serves: who that is, and how to pass it news from the store.
@@ -14,6 +15,7 @@ pub struct Context {
     client: u64,
     process: Process,
     listener: Weak<dyn Listener>,
+    clock: Clock,
 }
 
 /// News from the store.
@@ -35,7 +37,17 @@ impl Context {
             client,
             process: Process::current(),
             listener,
+            clock: Clock::System,
         }
+    }
+
+    pub(crate) fn on_clock(self, clock: Clock) -> Self {
+        Self { clock, ..self }
+    }
+
+    /// The client's clock, which is not the system's under a test's paused time.
+    pub(crate) fn clock(&self) -> &Clock {
+        &self.clock
     }
 
     /// The random id that is [`Owner::client`] in all of this client's owners.

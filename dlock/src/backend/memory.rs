@@ -16,7 +16,7 @@ use super::{
     Backend, Batch, Context, DEFAULT_GRACE, ForceUnlock, Forced, Key, Owner, Page, Profile,
     Replies, StoreError, StoreUrl, async_trait, locked,
 };
-use crate::clock::Moment;
+use crate::clock::Clock;
 use crate::info::{Finding, LockInfo};
 
 const PAGE_SIZE: usize = 256;
@@ -33,7 +33,12 @@ pub(super) fn open(mut url: StoreUrl, context: Context) -> Result<Arc<dyn Backen
     let store = match url.hosts.is_empty() && url.path.is_empty() {
         true => Arc::default(),
         false => {
-            let name = format!("{:?}", (url.hosts, url.path, prefix));
+            // Each paused runtime has a time of its own, and so a store of its own.
+            let runtime = match context.clock() {
+                Clock::System => None,
+                Clock::Runtime(runtime) => Some(runtime.id()),
+            };
+            let name = format!("{:?}", (url.hosts, url.path, prefix, runtime));
             locked(&NAMED).entry(name).or_default().clone()
         }
     };
@@ -113,7 +118,7 @@ impl Memory {
 
     /// The store's only source of time.
     fn now(&self) -> Micros {
-        (Moment::now().0 / 1000).cast_signed()
+        (self.context.clock().now().0 / 1000).cast_signed()
     }
 }
 

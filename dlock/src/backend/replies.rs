@@ -36,7 +36,7 @@ pub enum Acquired {
     },
     /// The store may have forgotten a holder, and grants nothing until its grace period is over.
     ///
-    /// The key is not known to be busy, so even a try asks again. Nothing is left in the store.
+    /// The key is not known to be busy, so even a try asks again. A release follows if it gives up.
     InGrace {
         /// What is left of the grace period.
         retry_in: Duration,

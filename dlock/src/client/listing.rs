@@ -35,7 +35,7 @@ impl Listing {
             let list = |backend: Arc<dyn Backend>| async move {
                 backend.list(&prefix, cursor.as_deref()).await
             };
-            let page = self.client.registry().call(None, list).await?;
+            let page = self.client.registry()?.call(None, list).await?;
             self.finished = page.next.is_none();
             self.cursor = page.next;
             if !page.locks.is_empty() {

@@ -3,15 +3,17 @@
 mod builder;
 mod global;
 mod listing;
+mod paused;
+mod trial;
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use self::builder::ClientBuilder;
-pub(crate) use self::global::global;
 pub use self::global::{init, init_with};
 pub use self::listing::Listing;
+use self::paused::PausedRegistries;
 use crate::backend::{Backend, Context, ForceUnlock, StoreError, StoreUrl};
 use crate::registry::Registry;
 use crate::{Election, Error, Finding, Holder, LockInfo, Mutex, RwLock, Semaphore, limits};
@@ -28,6 +30,8 @@ struct Inner {
     defaults: Defaults,
     /// `None` for a user's own backend.
     url: Option<StoreUrl>,
+    /// Only for `memory://`.
+    paused: Option<PausedRegistries>,
 }
 
 /// The options of a lock that does not set its own.
@@ -68,7 +72,7 @@ impl Client {
     ///
     /// [`Error::Config`] if there is neither.
     pub fn global() -> Result<Self, Error> {
-        global().cloned()
+        global::global()
     }
 
     /// Starts a client on a [`Backend`] of your own, which `open` builds.
@@ -111,13 +115,18 @@ impl Client {
             let sent = Instant::now();
             backend.ping().await.map(|()| sent.elapsed())
         };
-        self.registry().call(None, ping).await
+        self.registry()?.call(None, ping).await
     }
 
     /// Reports what this deployment guarantees, and what weakens it.
+    ///
+    /// It also takes, contends for and releases the key `dlock:check`, and fails if that does not work.
     pub async fn check(&self) -> Result<Vec<Finding>, Error> {
         let check = |backend: Arc<dyn Backend>| async move { backend.check().await };
-        self.registry().call(None, check).await
+        let registry = self.registry()?;
+        let mut findings = registry.call(None, check).await?;
+        findings.insert(0, trial::run(&registry).await?);
+        Ok(findings)
     }
 
     /// Reads who holds `key`. It may have changed by the time that this returns.
@@ -156,7 +165,7 @@ impl Client {
         };
         let forced = self.call_on_key(key.as_ref().into(), unlock).await?;
         if !forced.free_in.is_zero() {
-            self.registry().sleep(forced.free_in).await;
+            self.registry()?.sleep(forced.free_in).await;
         }
         Ok(forced.removed)
     }
@@ -166,26 +175,64 @@ impl Client {
     /// That happens at once. The future waits until the releases are confirmed, or a few seconds if the
     /// store does not answer.
     pub fn close(&self) -> impl Future<Output = ()> + Send + use<> {
-        self.registry().close()
+        self.stop(Registry::close)
+    }
+
+    /// Closes the client gently, as a service should on SIGTERM.
+    ///
+    /// From now on, waiting calls and new ones fail with [`Error::Closed`]. Bodies that are running go on,
+    /// and can still take other locks. When the last of them has ended and the last guard is dropped, the
+    /// client closes, which ends any leadership. The future waits for that, with no time limit.
+    pub fn drain(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.stop(Registry::drain)
     }
 
     pub(crate) fn new(registry: Registry, defaults: Defaults, url: Option<StoreUrl>) -> Self {
         Self(Arc::new(Inner {
             registry,
             defaults,
+            paused: url
+                .as_ref()
+                .filter(|url| url.scheme == "memory")
+                .map(|_| Default::default()),
             url,
         }))
     }
 
-    pub(crate) fn registry(&self) -> &Registry {
-        &self.0.registry
+    #[inline]
+    pub(crate) fn registry(&self) -> Result<Registry, Error> {
+        let Inner {
+            registry,
+            url,
+            paused,
+            ..
+        } = &*self.0;
+        let own = match (paused, url) {
+            (Some(paused), Some(url)) if !registry.is_finished() => paused.current(url),
+            _ => Ok(None),
+        };
+        let own = own.map_err(|error| Error::from_store(None, error))?;
+        Ok(own.unwrap_or_else(|| registry.clone()))
+    }
+
+    /// Starts to stop each of the client's registries, and waits for those that can be waited for here.
+    fn stop<F>(&self, stop: impl Fn(&Registry) -> F) -> F
+    where
+        F: Future<Output = ()> + Send,
+    {
+        let current = self.registry().unwrap_or_else(|_| self.0.registry.clone());
+        let paused = self.0.paused.iter().flat_map(PausedRegistries::all);
+        for registry in paused.chain([self.0.registry.clone()]) {
+            drop(stop(&registry));
+        }
+        stop(&current)
     }
 
     pub(crate) fn defaults(&self) -> Defaults {
         self.0.defaults
     }
 
-    async fn call_on_key<T, F>(
+    pub(crate) async fn call_on_key<T, F>(
         &self,
         key: String,
         call: impl FnOnce(Arc<dyn Backend>, String) -> F + Send + 'static,
@@ -197,7 +244,7 @@ impl Client {
         limits::check_key(&key)?;
         let sent = key.clone();
         let call = move |backend| call(backend, sent);
-        self.registry().call(Some(&key), call).await
+        self.registry()?.call(Some(&key), call).await
     }
 }
 

@@ -1,6 +1,6 @@
-//! The holds of the call chain that is being polled on this thread.
+//! The holds of the call chain that is running on this thread.
 //!
-//! A scope lends its guard only for the length of one poll. So re-entry follows the nesting of futures,
+//! A scope puts its guard here only while it polls its body. So re-entry follows the nesting of futures,
 //! and two futures that merely share a task or a thread see nothing of each other.
 
 use std::cell::RefCell;
@@ -8,12 +8,12 @@ use std::sync::Arc;
 
 use tokio::task;
 
-use super::Guard;
-use super::level::Level;
+use super::holds::Holds;
+use super::key_hold::KeyHold;
 use crate::registry::Registry;
 
 struct Frame {
-    guard: Guard,
+    holds: Holds,
     /// A poll can run other tasks, through `LocalSet` or `block_on`. They are not part of the chain.
     task: Option<task::Id>,
 }
@@ -22,41 +22,73 @@ thread_local! {
     static FRAMES: RefCell<Vec<Frame>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Runs `poll` with the guard in `slot` lent to the call chain.
+/// Runs `work` with `holds` as part of the call chain.
 #[inline]
-pub(super) fn lend<T>(slot: &mut Option<Guard>, poll: impl FnOnce() -> T) -> T {
-    struct Loan<'a>(&'a mut Option<Guard>);
+pub(super) fn enter<T>(holds: &mut Holds, work: impl FnOnce() -> T) -> T {
+    struct Exit<'a>(&'a mut Holds);
 
-    impl Drop for Loan<'_> {
+    impl Drop for Exit<'_> {
         #[inline]
         fn drop(&mut self) {
-            *self.0 = FRAMES.with_borrow_mut(Vec::pop).map(|frame| frame.guard);
+            if let Some(frame) = FRAMES.with_borrow_mut(Vec::pop) {
+                *self.0 = frame.holds;
+            }
         }
     }
 
     let task = task::try_id();
     // This fails only while the thread is exiting, when there is no chain to join.
-    let lent = FRAMES.try_with(|frames| {
-        let frame = slot.take().map(|guard| Frame { guard, task });
-        frame.map(|frame| frames.borrow_mut().push(frame))
+    let entered = FRAMES.try_with(|frames| {
+        let holds = holds.take();
+        frames.borrow_mut().push(Frame { holds, task });
     });
-    let _loan = lent.ok().flatten().map(|()| Loan(slot));
-    poll()
+    let _exit = entered.ok().map(|()| Exit(holds));
+    work()
 }
 
-/// The innermost level at which the call chain holds `key` through `registry`.
+/// Looks at the holds of the call chain, innermost first.
 #[inline]
-pub(super) fn find(registry: &Registry, key: &str) -> Option<Arc<Level>> {
+pub(super) fn inspect<T: Default>(look: impl FnOnce(&mut dyn Iterator<Item = &Holds>) -> T) -> T {
     let found = FRAMES.try_with(|frames| {
         let frames = frames.borrow();
-        let task = frames.last().and_then(|_| task::try_id());
-        frames
-            .iter()
-            .rev()
-            .take_while(|frame| frame.task == task)
-            .filter_map(|frame| frame.guard.level(key))
-            .find(|level| level.claim().registry.is(registry))
-            .cloned()
+        let Some(task) = frames.last().map(|_| task::try_id()) else {
+            return T::default();
+        };
+        let own = frames.iter().rev().take_while(|frame| frame.task == task);
+        look(&mut own.map(|frame| &frame.holds))
     });
-    found.ok().flatten()
+    found.unwrap_or_default()
+}
+
+/// The hold that a lock of `key` through `registry` would re-enter.
+#[inline]
+pub(super) fn find(registry: &Registry, key: &str) -> Option<Arc<KeyHold>> {
+    inspect(|chain| {
+        let holds = chain.filter_map(|holds| holds.get(key));
+        let mut holds = holds.filter(|hold| hold.claim().registry.is(registry));
+        let innermost = holds.next()?;
+        Some(holds.fold(innermost, deeper).clone())
+    })
+}
+
+/// The call chain's deepest re-entry into `hold`, or else `hold` itself.
+pub(super) fn deepest(hold: &Arc<KeyHold>) -> Arc<KeyHold> {
+    let found = inspect(|chain| {
+        let mut deepest = hold;
+        for other in chain.filter_map(|holds| holds.get(&hold.status().key)) {
+            deepest = deeper(deepest, other);
+        }
+        Some(deepest.clone())
+    });
+    found.unwrap_or_else(|| hold.clone())
+}
+
+/// A scope of an outer guard can be nested in a re-entry, which has that guard's turn.
+#[inline]
+fn deeper<'a>(hold: &'a Arc<KeyHold>, other: &'a Arc<KeyHold>) -> &'a Arc<KeyHold> {
+    if other.descends_from(hold) {
+        other
+    } else {
+        hold
+    }
 }

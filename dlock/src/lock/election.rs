@@ -1,13 +1,16 @@
 //! Leader election: an exclusive hold with a value that others can read.
 
-use std::sync::Arc;
+use std::fmt;
+use std::sync::Mutex;
 use std::time::Duration;
+
+use futures_util::future::BoxFuture;
 
 use super::Guard;
 use super::methods::basic_options;
 use super::request::{Keys, Request};
-use super::scope::{Scope, Start};
-use crate::{Error, Holder, Mode};
+use super::run::scope_of;
+use crate::{Error, Holder, Mode, OnCancel};
 
 /// How often a [`Follower`] reads the store.
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(500);
@@ -49,24 +52,25 @@ impl Election {
 
     /// Runs `body` whenever this process leads. On loss it drops the body and campaigns again.
     ///
-    /// It resigns and returns when a body finishes, or fails on a bad setting or a closed client.
+    /// Each term runs a clone of the closure, so put whatever must outlast a term behind an `Arc` or a
+    /// reference. It resigns and returns when a body finishes, or fails on a bad setting or a closed client.
     pub fn lead<V, B, F, T, E>(
         &self,
         value: V,
-        mut body: B,
+        body: B,
     ) -> impl Future<Output = Result<T, E>> + use<V, B, F, T, E>
     where
         V: AsRef<str>,
-        B: FnMut(Guard) -> F,
+        B: FnOnce(Guard) -> F + Clone,
         F: Future<Output = Result<T, E>>,
         E: From<Error>,
     {
         let candidacy = self.candidacy(value.as_ref());
         async move {
             loop {
-                let guard = candidacy.acquire().await?;
-                let term = |guard: &Guard| body(guard.reenter());
-                let ending = Scope::owning(guard, candidacy.on_lost, Start::Check, term).await;
+                let guard = Guard::new(candidacy.acquire().await?);
+                let term = body.clone();
+                let ending = scope_of(guard, |guard| term(guard.for_body())).await;
                 if let Ok(outcome) = ending.keeping_own_error() {
                     return outcome;
                 }
@@ -86,29 +90,44 @@ impl Election {
         Follower {
             election: self.clone(),
             reported: None,
-            has_read: false,
+            is_first: true,
+            reading: Mutex::new(None),
         }
     }
 
     fn candidacy(&self, value: &str) -> Request {
-        Request {
-            wait: Some(Duration::MAX),
-            value: Some(Arc::new(value.into())),
-            ..self.0.clone()
-        }
+        let mut request = self.0.clone();
+        request.wait = Some(Duration::MAX);
+        // A leader is dropped in order to resign.
+        request.on_cancel = Some(OnCancel::Release);
+        request.rare_mut().leader_value = Some(value.into());
+        request
     }
 }
 
 /// Reports an [`Election`]'s leader each time that it changes.
 ///
 /// It reads the store twice a second, so it can miss a leader that lasts less than that.
-#[derive(Debug)]
 #[must_use = "a Follower does nothing until `next` is awaited"]
 pub struct Follower {
     election: Election,
     /// The last report, without the times that change as it ages.
     reported: Option<Option<Holder>>,
-    has_read: bool,
+    is_first: bool,
+    /// The next read, with the pause before it. It outlives a cancelled call, which would otherwise start
+    /// it afresh. The mutex only makes a follower `Sync`.
+    reading: Mutex<Option<Reading>>,
+}
+
+type Reading = BoxFuture<'static, Result<Option<Holder>, Error>>;
+
+impl fmt::Debug for Follower {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Follower")
+            .field("election", &self.election)
+            .field("reported", &self.reported)
+            .finish_non_exhaustive()
+    }
 }
 
 impl Follower {
@@ -117,11 +136,23 @@ impl Follower {
     /// It is cancel-safe, and can be called again after an error.
     pub async fn next(&mut self) -> Result<Option<Holder>, Error> {
         loop {
-            if std::mem::replace(&mut self.has_read, true) {
-                let registry = self.election.0.client()?.registry();
-                registry.sleep(FOLLOW_INTERVAL).await;
-            }
-            let leader = self.election.leader().await?;
+            let slot = self
+                .reading
+                .get_mut()
+                .unwrap_or_else(std::sync::PoisonError::into_inner);
+            let reading = slot.get_or_insert_with(|| {
+                let (election, is_first) =
+                    (self.election.clone(), std::mem::take(&mut self.is_first));
+                Box::pin(async move {
+                    if !is_first {
+                        election.0.registry()?.0.sleep(FOLLOW_INTERVAL).await;
+                    }
+                    election.leader().await
+                })
+            });
+            let leader = reading.await;
+            *slot = None;
+            let leader = leader?;
             let identity = Some(leader.clone().map(|leader| Holder {
                 age: None,
                 lease_left: None,

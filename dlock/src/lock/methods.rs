@@ -26,15 +26,27 @@ macro_rules! basic_options {
             self.0.label = label;
             self
         }
+
+        /// Stores a short text with the hold, such as a request id, for `dlock show`. At most 256 bytes.
+        pub fn note(mut self, note: impl AsRef<str>) -> Self {
+            self.0.rare_mut().note = Some(note.as_ref().into());
+            self
+        }
+
+        /// What becomes of a body while its hold is in doubt. By default it is paused.
+        #[inline]
+        pub fn on_doubt(mut self, on_doubt: $crate::OnDoubt) -> Self {
+            self.0.on_doubt = on_doubt;
+            self
+        }
     };
 }
 
-macro_rules! options {
+/// The options that a `Once` has too.
+macro_rules! body_options {
     () => {
-        $crate::lock::methods::basic_options!();
-
         /// How long to wait for the lock, or for the store to come back. It is 30 s by default, or zero
-        /// with a [`min_hold`](Self::min_hold).
+        /// with a `min_hold`.
         #[inline]
         pub fn wait(mut self, wait: std::time::Duration) -> Self {
             self.0.wait = Some(wait);
@@ -56,16 +68,7 @@ macro_rules! options {
         /// Loses and releases the hold after this long, so that a hung body cannot keep it.
         #[inline]
         pub fn max_hold(mut self, max_hold: std::time::Duration) -> Self {
-            self.0.max_hold = Some(max_hold);
-            self
-        }
-
-        /// Keeps the key taken for this long after the grant, even if the work ends or the process exits.
-        ///
-        /// It turns away duplicate submits, and the same cron tick on other hosts. At most 366 days.
-        #[inline]
-        pub fn min_hold(mut self, min_hold: std::time::Duration) -> Self {
-            self.0.min_hold = min_hold;
+            self.0.rare_mut().max_hold = Some(max_hold);
             self
         }
 
@@ -76,31 +79,60 @@ macro_rules! options {
             self
         }
 
-        /// What the attribute calls. Unlike `run`, it copies neither the lock nor its guard, and its closure
-        /// must only make the future.
-        #[doc(hidden)]
+        /// What becomes of the key when a body that has started is dropped, or panics. By default it stays
+        /// taken for the [`lock_delay`](Self::lock_delay), unless this is a read lock.
         #[inline]
-        pub fn run_once<B, F, T, E>(
-            mut self,
-            reads: bool,
-            body: B,
-        ) -> impl Future<Output = Result<T, E>>
-        where
-            B: FnOnce(&$crate::Guard) -> F,
-            F: Future<Output = Result<T, E>>,
-            E: From<$crate::Error>,
-        {
-            if reads {
-                self.0.mode = $crate::Mode::Shared;
-            }
-            self.0.run(super::scope::Start::AtOnce, body)
+        pub fn on_cancel(mut self, on_cancel: $crate::OnCancel) -> Self {
+            self.0.on_cancel = Some(on_cancel);
+            self
+        }
+
+        /// How long the key stays taken after its body is interrupted: at most 24 h. By default it is 3 s,
+        /// or the lease if that is shorter.
+        pub fn lock_delay(mut self, lock_delay: std::time::Duration) -> Self {
+            self.0.rare_mut().lock_delay = Some(lock_delay);
+            self
         }
     };
 }
 
-/// The five ways to take `$what`. The type's `$request` method gives the request to make.
+macro_rules! options {
+    () => {
+        $crate::lock::methods::basic_options!();
+        $crate::lock::methods::body_options!();
+
+        /// Keeps the key taken for this long after the grant, even if the work ends or the process exits.
+        ///
+        /// It turns away duplicate submits, and the same cron tick on other hosts. At most 366 days.
+        #[inline]
+        pub fn min_hold(mut self, min_hold: std::time::Duration) -> Self {
+            self.0.rare_mut().min_hold = min_hold;
+            self
+        }
+    };
+}
+
+/// Implements the attribute's entry point for a lock type, whose `$mode` gives the mode to take it in.
+macro_rules! run_body {
+    ($lock:ty, $mode:expr) => {
+        impl $crate::lock::RunBody for $lock {
+            #[inline]
+            fn run_body<B, F, T, E>(mut self, body: B) -> impl Future<Output = Result<T, E>>
+            where
+                B: FnOnce(&$crate::Guard) -> F,
+                F: Future<Output = Result<T, E>>,
+                E: From<$crate::Error>,
+            {
+                self.0.mode = $mode(self.0.mode);
+                self.0.run(body)
+            }
+        }
+    };
+}
+
+/// The six ways to take `$what`. The type's `$request` method gives the request to make.
 macro_rules! acquirers {
-    ($what:literal, $request:ident: $lock:ident, $try_lock:ident, $run:ident, $try_run:ident, $blocking:ident) => {
+    ($what:literal, $request:ident: $lock:ident, $try_lock:ident, $run:ident, $try_run:ident, $blocking:ident, $blocking_run:ident) => {
         #[doc = concat!("Waits for ", $what, ". Tasks of one process are served in order.")]
         ///
         /// # Errors
@@ -129,8 +161,9 @@ macro_rules! acquirers {
 
         #[doc = concat!("Waits for ", $what, ", runs `body` as the holder, and releases it.")]
         ///
-        /// Locks inside the body re-enter this one. The hold ends with the body, even if its guard has
-        /// been moved elsewhere.
+        /// Locks inside the body re-enter this one. The key is released when the body has returned and every
+        /// guard of it is gone. If the body is dropped before its end, or panics, the key gets its
+        /// [`lock_delay`](Self::lock_delay).
         ///
         /// # Errors
         ///
@@ -143,7 +176,7 @@ macro_rules! acquirers {
             F: Future<Output = Result<T, E>>,
             E: From<$crate::Error>,
         {
-            self.$request().run(super::scope::Start::Check, |guard| body(guard.reenter()))
+            self.$request().run(|guard| body(guard.for_body()))
         }
 
         #[doc = concat!("As [`", stringify!($run), "`](Self::", stringify!($run), "), ")]
@@ -157,7 +190,7 @@ macro_rules! acquirers {
             F: Future<Output = Result<T, E>>,
             E: From<$crate::Error>,
         {
-            self.$request().try_run(|guard| body(guard.reenter()))
+            self.$request().try_run(|guard| body(guard.for_body()))
         }
 
         #[doc = concat!("As [`", stringify!($lock), "`](Self::", stringify!($lock), "), ")]
@@ -165,7 +198,17 @@ macro_rules! acquirers {
         pub fn $blocking(&self) -> Result<$crate::Guard, $crate::Error> {
             self.$request().blocking_lock()
         }
+
+        #[doc = concat!("As [`", stringify!($run), "`](Self::", stringify!($run), "), ")]
+        /// but for synchronous code, and it blocks the thread. Locks on this thread re-enter. The body
+        /// cannot be paused or stopped, so a loss is only reported when it returns.
+        pub fn $blocking_run<T, E: From<$crate::Error>>(
+            &self,
+            body: impl FnOnce($crate::Guard) -> Result<T, E>,
+        ) -> Result<T, E> {
+            self.$request().blocking_run(body)
+        }
     };
 }
 
-pub(super) use {acquirers, basic_options, options};
+pub(super) use {acquirers, basic_options, body_options, options, run_body};

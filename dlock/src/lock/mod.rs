@@ -1,29 +1,37 @@
 //! The locks and guards that users hold, and re-entry along the call chain.
 
+mod acquire;
 mod chain;
 mod election;
+mod finish;
 mod guard;
-mod level;
+mod holds;
+mod key_hold;
 mod methods;
 mod mutex;
+#[cfg(feature = "once")]
+mod once;
+mod policy;
 mod request;
+mod run;
 mod rwlock;
 mod scope;
 mod semaphore;
-mod turn;
+mod token;
 
 pub use self::election::{Election, Follower};
+pub use self::finish::{Finish, finish};
 pub use self::guard::Guard;
 pub use self::mutex::Mutex;
+#[cfg(feature = "once")]
+pub use self::once::Once;
+pub use self::policy::{OnCancel, OnDoubt, OnLost};
+pub use self::run::RunBody;
 pub use self::rwlock::RwLock;
 pub use self::semaphore::Semaphore;
 
-/// What becomes of a body whose hold is lost. Either way, the call fails with [`Error::Lost`](crate::Error::Lost).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum OnLost {
-    /// It is dropped at its current `await`.
-    #[default]
-    Cancel,
-    /// It runs to its end, without the lock. For work that is worse to interrupt than to overlap.
-    Finish,
+/// Blocks the thread on one of dlock's own futures, which need no runtime.
+fn block_on<F: Future>(future: F) -> F::Output {
+    // Tokio's budget would otherwise ask this thread's runtime, which is blocked, for a wake-up.
+    pollster::block_on(tokio::task::unconstrained(future))
 }

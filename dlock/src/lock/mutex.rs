@@ -1,6 +1,6 @@
 //! The exclusive lock.
 
-use super::methods::{acquirers, options};
+use super::methods::{acquirers, options, run_body};
 use super::request::{Keys, Request};
 use crate::Mode;
 
@@ -22,7 +22,7 @@ use crate::Mode;
 /// ```
 ///
 /// Prefer [`run`](Self::run) to [`lock`](Self::lock): it stops the work if the lock is lost, and lets
-/// nested calls re-enter. A panic releases the lock and poisons nothing.
+/// nested calls re-enter. A panic poisons nothing: the key is free again after the lock delay.
 #[derive(Clone, Debug)]
 #[must_use = "a Mutex does nothing until it is locked"]
 pub struct Mutex(Request);
@@ -35,16 +35,19 @@ impl Mutex {
 
     /// One lock on up to 1,000 keys: all of them, or none.
     ///
-    /// They are taken in byte order, whatever their order here, so two such locks never deadlock.
+    /// They are taken in byte order, whatever their order here, so two such locks never deadlock. With
+    /// no keys, it locks nothing.
     pub fn all(keys: impl IntoIterator<Item: AsRef<str>>) -> Self {
         Self(Request::new(Keys::several(keys), Mode::Exclusive))
     }
 
     options!();
-    acquirers!("the lock", request: lock, try_lock, run, try_run, blocking_lock);
+    acquirers!("the lock", request: lock, try_lock, run, try_run, blocking_lock, blocking_run);
 
     #[inline]
     fn request(&self) -> Request {
         self.0.clone()
     }
 }
+
+run_body!(Mutex, std::convert::identity);

@@ -1,20 +1,18 @@
-//! What every kind of lock has in common: its keys and options, and the steps from them to a guard.
+//! What every kind of lock has in common: its keys and its options.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::guard::Levels;
-use super::level::Level;
-use super::scope::{Scope, Start};
-use super::{Guard, OnLost, chain};
-use crate::backend::{Key, Terms};
-use crate::clock::Moment;
-use crate::registry::Deadline;
+use super::policy::{OnCancel, OnDoubt, OnLost, Policy};
+use crate::backend::{Key, Owner, Profile, Terms};
+use crate::client::Defaults;
+use crate::registry::{Limit, Registry};
 use crate::{Client, Error, MAX_KEYS, Mode, limits};
 
 /// The metrics label of a lock that was not given one.
 const UNLABELLED: &str = "unlabelled";
+const DEFAULT_LOCK_DELAY: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug)]
 pub(super) struct Request {
@@ -25,13 +23,35 @@ pub(super) struct Request {
     /// `Duration::MAX` is for ever.
     pub wait: Option<Duration>,
     pub renew: bool,
+    pub on_lost: OnLost,
+    pub on_doubt: OnDoubt,
+    pub on_cancel: Option<OnCancel>,
+    pub label: &'static str,
+    /// Behind a pointer, as are several keys, so that a request is small enough to move cheaply.
+    rare: Option<Arc<RareOptions>>,
+}
+
+/// The options that most locks do not set.
+#[derive(Clone, Debug)]
+pub(super) struct RareOptions {
     pub max_hold: Option<Duration>,
     pub min_hold: Duration,
-    pub on_lost: OnLost,
-    pub label: &'static str,
-    /// Behind a thin pointer, as are several keys, so that a request is small enough to move cheaply.
-    pub value: Option<Arc<String>>,
+    pub lock_delay: Option<Duration>,
+    pub note: Option<Arc<str>>,
+    pub leader_value: Option<Arc<str>>,
+    pub once: bool,
+    pub replaces: Option<Owner>,
 }
+
+static NO_RARE_OPTIONS: RareOptions = RareOptions {
+    max_hold: None,
+    min_hold: Duration::ZERO,
+    lock_delay: None,
+    note: None,
+    leader_value: None,
+    once: false,
+    replaces: None,
+};
 
 #[derive(Clone, Debug)]
 pub(super) enum Keys {
@@ -65,10 +85,6 @@ impl Keys {
     }
 }
 
-#[allow(
-    clippy::manual_async_fn,
-    reason = "an `async fn` holds its arguments twice"
-)]
 impl Request {
     #[inline]
     pub fn new(keys: Keys, mode: Mode) -> Self {
@@ -79,171 +95,130 @@ impl Request {
             lease: None,
             wait: None,
             renew: true,
-            max_hold: None,
-            min_hold: Duration::ZERO,
             on_lost: OnLost::Cancel,
+            on_doubt: OnDoubt::Pause,
+            on_cancel: None,
             label: UNLABELLED,
-            value: None,
+            rare: None,
         }
     }
 
-    pub fn client(&self) -> Result<&Client, Error> {
+    #[inline]
+    pub fn rare(&self) -> &RareOptions {
+        self.rare.as_deref().unwrap_or(&NO_RARE_OPTIONS)
+    }
+
+    pub fn rare_mut(&mut self) -> &mut RareOptions {
+        Arc::make_mut(
+            self.rare
+                .get_or_insert_with(|| NO_RARE_OPTIONS.clone().into()),
+        )
+    }
+
+    pub fn client(&self) -> Result<Client, Error> {
+        self.client.clone().map_or_else(Client::global, Ok)
+    }
+
+    #[inline]
+    pub fn registry(&self) -> Result<(Registry, Defaults), Error> {
+        let parts = |client: &Client| Ok((client.registry()?, client.defaults()));
         match &self.client {
-            Some(client) => Ok(client),
-            None => crate::client::global(),
+            Some(client) => parts(client),
+            None => parts(&Client::global()?),
         }
     }
 
     #[inline]
-    pub fn lock(self) -> impl Future<Output = Result<Guard, Error>> {
-        async move { self.acquire().await }
-    }
-
-    pub fn try_lock(mut self) -> impl Future<Output = Result<Option<Guard>, Error>> {
-        self.wait = Some(Duration::ZERO);
-        async move { unless_busy(self.acquire().await) }
-    }
-
-    pub fn blocking_lock(self) -> Result<Guard, Error> {
-        // Tokio's budget would otherwise ask this thread's runtime, which is blocked, for a wake-up.
-        pollster::block_on(tokio::task::unconstrained(self.acquire()))
-    }
-
-    #[inline]
-    pub fn run<F, T, E>(
-        self,
-        start: Start,
-        body: impl FnOnce(&Guard) -> F,
-    ) -> impl Future<Output = Result<T, E>>
-    where
-        F: Future<Output = Result<T, E>>,
-        E: From<Error>,
-    {
-        async move {
-            let guard = self.acquire().await?;
-            let ending = Scope::owning(guard, self.on_lost, start, body).await;
-            ending.keeping_own_error()?
-        }
-    }
-
-    pub fn try_run<F, T, E>(
-        mut self,
-        body: impl FnOnce(&Guard) -> F,
-    ) -> impl Future<Output = Result<Option<T>, E>>
-    where
-        F: Future<Output = Result<T, E>>,
-        E: From<Error>,
-    {
-        self.wait = Some(Duration::ZERO);
-        async move {
-            let Some(guard) = unless_busy(self.acquire().await)? else {
-                return Ok(None);
-            };
-            let ending = Scope::owning(guard, self.on_lost, Start::Check, body).await;
-            ending.keeping_own_error()?.map(Some)
-        }
-    }
-
-    /// Takes the keys in byte order, so that two callers never wait for each other.
-    ///
-    /// The guard has been checked in the poll that returns it.
-    pub async fn acquire(&self) -> Result<Guard, Error> {
-        let keys = self.keys.as_slice();
-        limits::check_keys(keys)?;
-        let client = self.client()?;
-        let terms = self.terms(client)?;
-        let registry = client.registry();
-        // Read again after each wait, and only then.
-        let mut now = Moment::now();
-        let wait_until = now + self.wait(client);
-        let mut may_retry = true;
-        loop {
-            let mut levels = Levels::new();
-            for key in keys {
-                levels.push(match chain::find(registry, key) {
-                    Some(parent) => {
-                        if !parent.try_reenter(self.mode, now)? {
-                            Box::pin(parent.wait_for_turn(wait_until)).await?;
-                            now = Moment::now();
-                        }
-                        Level::reentered(parent)
-                    }
-                    None => {
-                        let claim = registry.claim(key, &terms, self.label, wait_until, &mut now);
-                        Level::granted(claim.await?)
-                    }
-                });
-            }
-            let guard = Guard::new(levels);
-            // A key can lapse while a later one is awaited, or before a stalled task is polled.
-            let Err(lost) = guard.check_at(now) else {
-                self.start_limits(&guard, terms.lease, now);
-                return Ok(guard);
-            };
-            if !may_retry {
-                return Err(lost);
-            }
-            may_retry = now < wait_until;
-        }
-    }
-
-    fn wait(&self, client: &Client) -> Duration {
+    pub fn wait(&self, default: Duration) -> Duration {
         // A duplicate that waited out a minimum hold would only run later.
-        let default = match self.min_hold.is_zero() {
-            true => client.defaults().wait,
+        let default = match self.rare().min_hold.is_zero() {
+            true => default,
             false => Duration::ZERO,
         };
         self.wait.unwrap_or(default)
     }
 
+    /// The earlier of `max_hold` and the end of a fixed lease.
     #[inline]
-    fn terms(&self, client: &Client) -> Result<Terms, Error> {
-        let keys = self.keys.as_slice();
-        let key = &*keys[0];
-        let lease = self.lease.unwrap_or(client.defaults().lease);
-        limits::check_lease(Some(key), lease)?;
-        limits::check_min_hold(key, self.min_hold)?;
-        if let Some(value) = &self.value {
-            limits::check_value(key, value)?;
+    pub fn limit(&self, lease: Duration) -> Option<Limit> {
+        match self.rare().max_hold {
+            Some(span) if self.renew || span < lease => Some(Limit::MaxHold(span)),
+            _ => (!self.renew).then_some(Limit::FixedLease(lease)),
         }
+    }
+
+    #[inline]
+    pub fn policy(&self, lease: Duration) -> Policy {
+        let asked = self.rare().lock_delay;
+        let is_delayed = match self.on_cancel {
+            Some(on_cancel) => on_cancel == OnCancel::Delay,
+            None => self.mode != Mode::Shared || asked.is_some(),
+        };
+        let delay = asked.unwrap_or(DEFAULT_LOCK_DELAY.min(lease));
+        Policy {
+            on_lost: self.on_lost,
+            on_doubt: self.on_doubt,
+            // At most a day, which fits.
+            delay_millis: if is_delayed {
+                delay.as_millis() as u32
+            } else {
+                0
+            },
+        }
+    }
+
+    /// Checks the options. Errors name `key`.
+    #[inline]
+    pub fn terms(
+        &self,
+        key: &str,
+        default_lease: Duration,
+        store: &Profile,
+    ) -> Result<Terms, Error> {
+        let lease = self.lease.unwrap_or(default_lease);
+        limits::check_lease(Some(key), lease)?;
         if self.mode == (Mode::Counted { permits: 0 }) {
             return Err(Error::config(
                 Some(key),
                 "a semaphore needs at least 1 permit",
             ));
         }
+        let mut terms = Terms::new(self.mode, lease);
+        // A fixed lease must not run down while later keys are awaited, so a limit ends it instead.
+        terms.renew = self.renew || self.keys.as_slice().len() > 1;
+        if let Some(rare) = &self.rare {
+            rare.check(key, store)?;
+            terms.min_hold = rare.min_hold;
+            terms.value = rare.leader_value.clone();
+            terms.note = rare.note.clone();
+            terms.once = rare.once;
+            terms.replaces = rare.replaces;
+        }
+        Ok(terms)
+    }
+}
+
+impl RareOptions {
+    fn check(&self, key: &str, store: &Profile) -> Result<(), Error> {
+        limits::check_min_hold(key, self.min_hold)?;
+        limits::check_lock_delay(key, self.lock_delay.unwrap_or_default())?;
+        limits::check_value(key, self.leader_value.as_deref().unwrap_or_default())?;
+        limits::check_note(key, self.note.as_deref().unwrap_or_default())?;
         if self.max_hold == Some(Duration::ZERO) {
             return Err(Error::config(
                 Some(key),
                 "max_hold must be longer than zero",
             ));
         }
-        Ok(Terms {
-            // A fixed lease must not run down while later keys are awaited, so `start_limits` ends it.
-            renew: self.renew || keys.len() > 1,
-            min_hold: self.min_hold,
-            value: self.value.as_deref().map(|value| value.as_str().into()),
-            ..Terms::new(self.mode, lease)
-        })
-    }
-
-    #[inline]
-    fn start_limits(&self, guard: &Guard, lease: Duration, now: Moment) {
-        if self.renew && self.max_hold.is_none() && self.min_hold.is_zero() {
-            return;
+        if self.once && !store.keeps_values {
+            return Err(Error::unsupported(key, "this store cannot keep a result"));
         }
-        let max_hold = self.max_hold.map(|span| Deadline::max_hold(now + span));
-        let fixed_lease = (!self.renew).then(|| Deadline::expiry(now + lease));
-        let limit = max_hold.into_iter().chain(fixed_lease).min();
-        for claim in guard.own_claims() {
-            claim.limit(limit.unwrap_or(Deadline::NEVER));
+        if self.replaces.is_some() && !store.hands_over {
+            return Err(Error::unsupported(
+                key,
+                "this store cannot hand a lock over",
+            ));
         }
-    }
-}
-
-fn unless_busy(outcome: Result<Guard, Error>) -> Result<Option<Guard>, Error> {
-    match outcome {
-        Err(error) if error.is_busy() => Ok(None),
-        other => other.map(Some),
+        Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! The read-write lock.
 
-use super::methods::{acquirers, options};
+use super::methods::{acquirers, options, run_body};
 use super::request::{Keys, Request};
 use crate::Mode;
 
@@ -36,17 +36,18 @@ impl RwLock {
     }
 
     options!();
-    acquirers!("a read lock", reading: read, try_read, run_read, try_run_read, blocking_read);
-    acquirers!("the write lock", writing: write, try_write, run_write, try_run_write, blocking_write);
+    acquirers!("a read lock", reading: read, try_read, run_read, try_run_read, blocking_read, blocking_run_read);
+    acquirers!("the write lock", writing: write, try_write, run_write, try_run_write, blocking_write, blocking_run_write);
 
     fn reading(&self) -> Request {
-        Request {
-            mode: Mode::Shared,
-            ..self.writing()
-        }
+        let mut request = self.writing();
+        request.mode = Mode::Shared;
+        request
     }
 
     fn writing(&self) -> Request {
         self.0.clone()
     }
 }
+
+run_body!(RwLock, |_| Mode::Shared);

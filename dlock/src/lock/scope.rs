@@ -1,25 +1,34 @@
-//! The future that runs a body as the holder.
+//! Running a body as the holder.
 
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use futures_util::future::BoxFuture;
 use pin_project::{pin_project, pinned_drop};
 
-use super::{Guard, OnLost, chain};
+use super::chain;
+use super::holds::{Holds, interrupting};
 use crate::{Error, LossReason};
 
-/// How a scope ended.
+/// How a body ended.
 pub(super) enum Ending<T> {
-    /// The body finished, and the hold was valid throughout.
+    /// It finished, and the hold was valid throughout.
     Held(T),
-    /// The body finished, but the hold had been lost by then.
+    /// It finished, but the hold had been lost by then.
     Lapsed(T, Error),
-    /// The body was dropped unfinished, or never started.
+    /// It was dropped unfinished, or never started.
     Stopped(Error),
 }
 
 impl<T> Ending<T> {
+    #[inline]
+    fn of(output: T, holds: &Holds) -> Self {
+        match holds.check(holds.now()) {
+            Ok(()) => Self::Held(output),
+            Err(error) => Self::Lapsed(output, error),
+        }
+    }
+
     #[inline]
     pub fn if_held(self) -> Result<T, Error> {
         match self {
@@ -40,12 +49,38 @@ impl<T, E> Ending<Result<T, E>> {
     }
 }
 
-/// What a scope does before it first polls its body.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Start {
-    Check,
-    /// The guard has just been checked, and none of the user's code has run since.
-    AtOnce,
+/// Runs synchronous code as the holder. It starts only once the hold is confirmed, and cannot be stopped.
+pub(super) fn run_blocking<T>(mut holds: Holds, body: impl FnOnce() -> T) -> Ending<T> {
+    let may_start = match holds.policy.pauses_in_doubt() {
+        true => super::block_on(holds.confirmed()),
+        false => holds.check(holds.now()),
+    };
+    if let Err(error) = may_start {
+        return Ending::Stopped(error);
+    }
+    let mut running = Running::start(&mut holds);
+    let output = chain::enter(running.holds(), body);
+    Ending::of(output, running.holds())
+}
+
+/// Counts a blocking body among those of its holds, even through a panic.
+struct Running<'a>(&'a mut Holds);
+
+impl<'a> Running<'a> {
+    fn start(holds: &'a mut Holds) -> Self {
+        holds.body_started();
+        Self(holds)
+    }
+
+    fn holds(&mut self) -> &mut Holds {
+        self.0
+    }
+}
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        self.0.body_ended();
+    }
 }
 
 /// It is written by hand because an `async fn` would hold the body twice, at each level of nesting.
@@ -53,71 +88,72 @@ pub(super) enum Start {
 pub(super) struct Scope<F> {
     #[pin]
     body: Option<F>,
-    guard: Option<Guard>,
+    holds: Holds,
     /// Wakes the task on loss. Made when the body first waits.
     loss: Option<BoxFuture<'static, LossReason>>,
-    on_lost: OnLost,
-    /// Whether the hold must be checked before the body's next poll.
-    needs_check: bool,
-    /// Whether the hold ends with this scope, even if other guards of it are left.
-    ends_hold: bool,
+    /// The end of a pause in doubt.
+    confirmation: Option<BoxFuture<'static, Result<(), Error>>>,
+    has_started: bool,
 }
 
 impl<F: Future> Scope<F> {
-    /// A scope in a hold that someone else ends.
-    pub fn within(guard: Guard, body: F) -> Self {
+    #[inline]
+    pub fn new(holds: Holds, body: F) -> Self {
         Self {
             body: Some(body),
-            guard: Some(guard),
+            holds,
             loss: None,
-            on_lost: OnLost::Cancel,
-            needs_check: true,
-            ends_hold: false,
+            confirmation: None,
+            has_started: false,
         }
     }
 
-    /// A scope that is the whole of its hold.
+    /// Ready once the body may be polled.
     #[inline]
-    pub fn owning(
-        guard: Guard,
-        on_lost: OnLost,
-        start: Start,
-        body: impl FnOnce(&Guard) -> F,
-    ) -> Self {
-        Self {
-            body: Some(body(&guard)),
-            guard: Some(guard),
-            loss: None,
-            on_lost,
-            needs_check: start == Start::Check,
-            ends_hold: true,
-        }
-    }
-
-    #[inline]
-    fn poll_body(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Ending<F::Output>> {
-        const FINISHED: &str = "a scope was polled after it finished";
+    fn poll_permission(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         let this = self.project();
-        let check = |guard: &Option<Guard>| guard.as_ref().expect(FINISHED).check();
-        let cancels = *this.on_lost == OnLost::Cancel;
-        if std::mem::replace(this.needs_check, cancels)
-            && let Err(error) = check(this.guard)
-        {
+        let policy = this.holds.policy;
+        if *this.has_started && !policy.stops_on_loss() {
+            return Poll::Ready(Ok(()));
+        }
+        loop {
+            if let Some(confirmation) = this.confirmation {
+                ready!(confirmation.as_mut().poll(cx))?;
+                *this.confirmation = None;
+            }
+            let now = this.holds.now();
+            this.holds.check(now)?;
+            if !policy.pauses_in_doubt() || this.holds.in_doubt(now).is_none() {
+                return Poll::Ready(Ok(()));
+            }
+            // Whether the body was interrupted is for the scope's own holds to say.
+            let mut holds = this.holds.clone();
+            holds.policy.delay_millis = 0;
+            *this.confirmation = Some(Box::pin(async move { holds.confirmed().await }));
+        }
+    }
+
+    #[inline]
+    fn poll_body(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Ending<F::Output>> {
+        if let Err(error) = ready!(self.as_mut().poll_permission(cx)) {
             return Poll::Ready(Ending::Stopped(error));
         }
-
-        let body = this.body.as_pin_mut().expect(FINISHED);
-        if let Poll::Ready(output) = chain::lend(this.guard, || body.poll(cx)) {
-            return Poll::Ready(match check(this.guard) {
-                Ok(()) => Ending::Held(output),
-                Err(error) => Ending::Lapsed(output, error),
-            });
+        let this = self.project();
+        let body = this
+            .body
+            .as_pin_mut()
+            .expect("a scope was polled after it finished");
+        let policy = this.holds.policy;
+        if !std::mem::replace(this.has_started, true) {
+            this.holds.body_started();
         }
-        if cancels {
-            let guard = this.guard.as_ref().expect(FINISHED);
-            let loss = this.loss.get_or_insert_with(|| Box::pin(guard.lost()));
+        if let Poll::Ready(output) = chain::enter(this.holds, || body.poll(cx)) {
+            return Poll::Ready(Ending::of(output, this.holds));
+        }
+        if policy.stops_on_loss() {
+            let loss = this.loss.get_or_insert_with(|| Box::pin(this.holds.lost()));
             if loss.as_mut().poll(cx).is_ready()
-                && let Err(error) = guard.check()
+                && let Err(error) = this.holds.check(this.holds.now())
             {
                 return Poll::Ready(Ending::Stopped(error));
             }
@@ -127,15 +163,21 @@ impl<F: Future> Scope<F> {
 }
 
 impl<F> Scope<F> {
-    /// Drops the body, and only then lets the hold go.
+    /// Drops the body, and only then lets the keys go.
     #[inline]
-    fn finish(self: Pin<&mut Self>) {
+    fn end(self: Pin<&mut Self>, has_finished: bool) {
         let mut this = self.project();
-        this.body.set(None);
-        *this.loss = None;
-        if let Some(guard) = this.guard.take().filter(|_| *this.ends_hold) {
-            guard.end();
+        (*this.loss, *this.confirmation) = (None, None);
+        let has_started = std::mem::take(this.has_started);
+        if has_started && !has_finished {
+            interrupting(|| this.body.set(None));
+            this.holds.interrupt();
         }
+        this.body.set(None);
+        if has_started {
+            this.holds.body_ended();
+        }
+        this.holds.keys.clear();
     }
 }
 
@@ -144,8 +186,8 @@ impl<F: Future> Future for Scope<F> {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let ending = std::task::ready!(self.as_mut().poll_body(cx));
-        self.finish();
+        let ending = ready!(self.as_mut().poll_body(cx));
+        self.end(!matches!(ending, Ending::Stopped(_)));
         Poll::Ready(ending)
     }
 }
@@ -153,6 +195,6 @@ impl<F: Future> Future for Scope<F> {
 #[pinned_drop]
 impl<F> PinnedDrop for Scope<F> {
     fn drop(self: Pin<&mut Self>) {
-        self.finish();
+        self.end(false);
     }
 }

@@ -1,13 +1,14 @@
 //! The counted lock.
 
-use super::methods::{acquirers, options};
+use super::methods::{acquirers, options, run_body};
 use super::request::{Keys, Request};
 use crate::Mode;
 
 /// A lock with at most so many holders at once. A dead holder's permit returns when its lease ends.
 ///
 /// Every caller of one key must give the same number of permits. One that disagrees with the current
-/// holders gets [`Error::Config`](crate::Error::Config). Nested calls share their chain's permit.
+/// holders gets [`Error::Config`](crate::Error::Config). A nested call shares its callers' permit, or takes a
+/// free one if another nested call is using that.
 ///
 /// ```
 /// # #[tokio::main] async fn main() -> Result<(), dlock::Error> {
@@ -28,9 +29,11 @@ impl Semaphore {
     }
 
     options!();
-    acquirers!("a permit", request: acquire, try_acquire, run, try_run, blocking_acquire);
+    acquirers!("a permit", request: acquire, try_acquire, run, try_run, blocking_acquire, blocking_run);
 
     fn request(&self) -> Request {
         self.0.clone()
     }
 }
+
+run_body!(Semaphore, std::convert::identity);

@@ -2,6 +2,8 @@
 
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::stream::FuturesUnordered;
@@ -9,86 +11,94 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::task::yield_now;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::linger::{Awaited, Linger};
 use super::shared::Shared;
-use super::state::Receipt;
+use super::state::{EpochCheck, Receipt};
 use crate::backend::{Backend, Batch, REQUEST_TIMEOUT, Replies, StoreError};
 use crate::clock::Moment;
-use crate::observe;
 
-/// Tokio's timers stop during a suspend, so the driver looks at the clock at least this often.
+/// Tokio's timers stop during a suspend, so a driver with work ahead looks at the clock this often.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 /// How long a closed client goes on without any release being confirmed.
 const CLOSING_PATIENCE: Duration = Duration::from_secs(3);
-/// With more waiting callers than this, a wake-up is shared among too many to be worth avoiding.
-const FEW_WAITERS: usize = 16;
 
-/// Runs until the client is closed and its releases are sent.
-pub(super) async fn drive(shared: &Shared, backend: &dyn Backend) {
-    let mut running = FuturesUnordered::new();
+/// Owns a client's backend. However it ends, even by a panic, every hold ends and every call fails.
+pub(super) struct Driver {
+    pub shared: Arc<Shared>,
+    pub backend: Arc<dyn Backend>,
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        let shared = &self.shared;
+        // If the state is what panicked, it may do so again.
+        let _ = std::panic::catch_unwind(AssertUnwindSafe(|| shared.close()));
+        shared.update(|state| state.abandon(shared.now()));
+        let _ = shared.stopped.set(());
+    }
+}
+
+impl Driver {
+    /// Runs until the client is closed and its releases are sent.
+    pub async fn run(self) {
+        drive(&self.shared, &*self.backend).await;
+        let _ = timeout(REQUEST_TIMEOUT, self.backend.close()).await;
+    }
+}
+
+async fn drive(shared: &Shared, backend: &dyn Backend) {
+    let mut batches = FuturesUnordered::new();
+    let mut checks = FuturesUnordered::new();
     let mut alarm = pin!(sleep(Duration::ZERO));
-    let mut alarm_at = Moment::ZERO;
-    let mut serves_one_task = false;
+    let mut alarm_at = Moment::NEVER;
     let mut closing = Closing::default();
-    let mut linger = Linger::default();
     loop {
-        let now = Moment::now();
+        let now = shared.now();
         let plan = shared.drive(|state, driver_due| {
             state.fire_timers(now);
-            let batch = state.next_batch(now);
+            if state.is_drained() {
+                state.close(now);
+            }
+            let (check, batch) = (state.next_epoch_check(now), state.next_batch(now));
             if state.is_closed() && (state.is_empty() || closing.is_stuck(state.releasing(), now)) {
-                state.abandon();
                 return None;
             }
-            *driver_due = state.next_work().min(now + LONGEST_SLEEP);
-            Some((batch, *driver_due, state.waiting() <= FEW_WAITERS))
+            *driver_due = match state.next_work() {
+                Moment::NEVER if !state.is_closed() => Moment::NEVER,
+                next => next.min(now + LONGEST_SLEEP),
+            };
+            Some((check, batch, *driver_due))
         });
-        let Some((batch, next_work, few_wait)) = plan else {
-            break;
+        let Some((check, batch, next_work)) = plan else {
+            return;
         };
+        if let Some(check) = check {
+            checks.push(confirm(shared, backend, check));
+        }
         if let Some((batch, receipt)) = batch {
-            serves_one_task = few_wait && batch.acquires.len() <= 1;
-            let mut call = Box::pin(execute(backend, batch, receipt));
-            if let Some((batch, receipt, outcome)) = call.as_mut().now_or_never() {
-                settle(shared, &batch, receipt, outcome);
+            let mut call = Box::pin(execute(shared, backend, batch, receipt));
+            if call.as_mut().now_or_never().is_some() {
                 continue;
             }
             // It reaches the wire before the next is made or answered, so that the store works meanwhile.
-            if !running.is_empty() || next_work <= now {
+            if !batches.is_empty() || next_work <= now {
                 yield_now().await;
             }
-            running.push(call);
+            batches.push(call);
         }
         // An alarm that rings too soon costs less than moving it on every turn.
-        if next_work > now && (next_work < alarm_at || alarm_at == Moment::ZERO) {
+        if next_work > now && next_work < alarm_at {
             alarm_at = next_work;
             alarm.as_mut().reset(Instant::now() + (next_work - now));
         }
-        let awaited = match running.len() {
-            0 => Awaited::Callers,
-            1 if serves_one_task => Awaited::LoneReply,
-            _ => Awaited::Store,
-        };
-        let mut called = false;
-        let event = async {
-            tokio::select! {
-                biased;
-                Some((batch, receipt, outcome)) = running.next() => settle(shared, &batch, receipt, outcome),
-                () = yield_now(), if next_work <= now => {}
-                () = shared.work.notified() => called = true,
-                () = &mut alarm => alarm_at = Moment::ZERO,
-            }
-        };
-        match few_wait {
-            true => linger.wait(awaited, event).await,
-            false => event.await,
-        }
-        if awaited == Awaited::Callers && called && serves_one_task {
-            linger.let_caller_finish(|| shared.update(|state| state.waiting() > 0));
+        tokio::select! {
+            biased;
+            Some(()) = checks.next() => {}
+            Some(()) = batches.next() => {}
+            () = yield_now(), if next_work <= now => {}
+            () = shared.work.notified() => {}
+            () = &mut alarm, if alarm_at != Moment::NEVER => alarm_at = Moment::NEVER,
         }
     }
-    drop(running);
-    let _ = timeout(REQUEST_TIMEOUT, backend.close()).await;
 }
 
 /// Turns a backend call that hangs or panics into a failure, so that it cannot stop the client.
@@ -102,37 +112,34 @@ pub(super) async fn contained<T>(
     }
 }
 
-async fn execute(
-    backend: &dyn Backend,
-    batch: Batch,
-    receipt: Receipt,
-) -> (Batch, Receipt, Result<Replies, StoreError>) {
-    let outcome = contained(backend.execute(&batch))
-        .await
-        .and_then(|replies| {
-            let complete = replies.releases.len() == batch.releases.len()
-                && replies.renewals.len() == batch.renewals.len()
-                && replies.acquires.len() == batch.acquires.len();
-            let incomplete =
-                || StoreError::unavailable("the backend's replies do not match its batch");
-            complete.then_some(replies).ok_or_else(incomplete)
-        });
-    (batch, receipt, outcome)
+async fn execute(shared: &Shared, backend: &dyn Backend, batch: Batch, receipt: Receipt) {
+    let is_complete = |replies: &Replies| {
+        replies.releases.len() == batch.releases.len()
+            && replies.renewals.len() == batch.renewals.len()
+            && replies.acquires.len() == batch.acquires.len()
+    };
+    let outcome = match contained(backend.execute(&batch)).await {
+        Ok(replies) if !is_complete(&replies) => Err(StoreError::unavailable(
+            "the backend's replies do not match its batch",
+        )),
+        outcome => outcome,
+    };
+    let now = shared.now();
+    if outcome.is_ok() {
+        shared.round_trip.store(now.0 - receipt.sent.0, Relaxed);
+    }
+    shared.drive(|state, driver_due| {
+        *driver_due = Moment::ZERO;
+        state.settle(&batch, receipt, outcome, now);
+    });
 }
 
-fn settle(shared: &Shared, batch: &Batch, receipt: Receipt, outcome: Result<Replies, StoreError>) {
-    let failure = outcome.as_ref().err().cloned();
-    let was_failing = shared.drive(|state, driver_due| {
+async fn confirm(shared: &Shared, backend: &dyn Backend, check: EpochCheck) {
+    let outcome = contained(backend.confirm(check.epoch)).await;
+    shared.drive(|state, driver_due| {
         *driver_due = Moment::ZERO;
-        let was_failing = state.in_outage();
-        state.settle(batch, receipt, outcome, Moment::now());
-        was_failing
+        state.settle_epoch_check(check, outcome, shared.now());
     });
-    match failure {
-        Some(error) if !was_failing => observe::store_failing(&error),
-        None if was_failing => observe::store_recovered(),
-        _ => {}
-    }
 }
 
 /// Watches a closed client's releases go out.

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use tokio::runtime::Handle;
 
-use super::state::{Answer, Caller};
+use super::answer::{Answer, Caller};
 use crate::locked;
 
 #[derive(Default)]

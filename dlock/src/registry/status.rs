@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 
 use crate::backend::Key;
 use crate::clock::Moment;
-use crate::observe::Probe;
+use crate::observe::CallReporter;
 use crate::{LossReason, Mode};
 
 /// When a hold ends unless it is extended, and why. The reason is the moment's lowest bit, so that one
@@ -34,7 +34,7 @@ impl Deadline {
         Moment(self.0)
     }
 
-    fn reason(self) -> LossReason {
+    pub fn reason(self) -> LossReason {
         match self.0 & 1 {
             0 => LossReason::Expired,
             _ => LossReason::MaxHold,
@@ -44,12 +44,12 @@ impl Deadline {
 
 /// Tells tasks apart, or threads outside any task. It only ever words advice, so it may collide.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Taker(pub NonZeroU32);
+pub(crate) struct TaskTag(pub NonZeroU32);
 
-impl Taker {
+impl TaskTag {
     pub fn current() -> Self {
         thread_local! {
-            static THREAD: Taker = Taker::of(("thread", std::thread::current().id()));
+            static THREAD: TaskTag = TaskTag::of(("thread", std::thread::current().id()));
         }
         tokio::task::try_id().map_or_else(|| THREAD.with(|thread| *thread), Self::of)
     }
@@ -74,30 +74,44 @@ const LOSSES: [LossReason; 5] = [
 
 /// One claim's progress: waiting, then held, then lost. It never moves back.
 #[derive(Debug)]
-pub(crate) struct Status {
+pub(crate) struct ClaimStatus {
     pub key: Key,
     pub mode: Mode,
-    pub probe: Probe,
-    pub(super) taker: Taker,
+    pub(super) reporter: CallReporter,
+    pub(super) task: TaskTag,
     /// Where the registry keeps this claim. It is used only under the registry's lock.
-    pub(super) place: AtomicU32,
+    pub(super) position: AtomicU32,
     word: AtomicU64,
     fence: AtomicU64,
-    /// Made when someone first watches for a loss.
-    changed: OnceBox<Notify>,
+    /// The last confirmation that was looked up. The registry may know of a later one.
+    confirmed_until: AtomicU64,
+    /// How many started bodies run under this hold, and the longest of their lock delays in milliseconds.
+    bodies: AtomicU32,
+    body_delay: AtomicU32,
+    /// Made when first needed, so that a plain hold stays small.
+    extras: OnceBox<Extras>,
 }
 
-impl Status {
-    pub(super) fn new(key: Key, mode: Mode, probe: Probe) -> Self {
+#[derive(Debug, Default)]
+struct Extras {
+    changed: Notify,
+    delayed_until: AtomicU64,
+}
+
+impl ClaimStatus {
+    pub(super) fn new(key: Key, mode: Mode, reporter: CallReporter) -> Self {
         Self {
             key,
             mode,
-            probe,
-            taker: Taker::current(),
-            place: AtomicU32::new(0),
+            reporter,
+            task: TaskTag::current(),
+            position: AtomicU32::new(0),
             word: AtomicU64::new(WAITING),
             fence: AtomicU64::new(0),
-            changed: OnceBox::new(),
+            confirmed_until: AtomicU64::new(0),
+            bodies: AtomicU32::new(0),
+            body_delay: AtomicU32::new(0),
+            extras: OnceBox::new(),
         }
     }
 
@@ -130,7 +144,7 @@ impl Status {
 
     /// Resolves once `check` finds something. It is run again after each [`notify`](Self::notify).
     pub async fn until<T>(&self, check: impl Fn() -> Option<T>) -> T {
-        let notify = self.changed.get_or_init(Box::default);
+        let notify = &self.extras.get_or_init(Box::default).changed;
         // With the fence in `notify`: either it sees this watcher, or the check sees its change.
         fence(SeqCst);
         loop {
@@ -144,9 +158,61 @@ impl Status {
 
     pub fn notify(&self) {
         fence(SeqCst);
-        if let Some(changed) = self.changed.get() {
-            changed.notify_waiters();
+        if let Some(extras) = self.extras.get() {
+            extras.changed.notify_waiters();
         }
+    }
+
+    /// Says that a body has started, whose interruption would delay the key by `delay`.
+    #[inline]
+    pub fn body_started(&self, delay: Duration) {
+        let millis = u32::try_from(delay.as_millis()).unwrap_or(u32::MAX);
+        self.body_delay.fetch_max(millis, Relaxed);
+        self.bodies.fetch_add(1, Release);
+    }
+
+    #[inline]
+    pub fn body_ended(&self) {
+        self.bodies.fetch_sub(1, Release);
+    }
+
+    pub fn has_body(&self) -> bool {
+        self.bodies.load(Acquire) > 0
+    }
+
+    /// The lock delay of the bodies that a loss would interrupt now.
+    pub(super) fn body_delay(&self) -> Duration {
+        match self.bodies.load(Acquire) {
+            0 => Duration::ZERO,
+            _ => Duration::from_millis(self.body_delay.load(Relaxed).into()),
+        }
+    }
+
+    /// Extends the lock delay, and says whether there was none before.
+    pub(super) fn delay_until(&self, until: Moment) -> bool {
+        let extras = self.extras.get_or_init(Box::default);
+        extras.delayed_until.fetch_max(until.0, AcqRel) == 0
+    }
+
+    pub(super) fn delayed_until(&self) -> Moment {
+        let extras = self.extras.get();
+        Moment(extras.map_or(0, |extras| extras.delayed_until.load(Acquire)))
+    }
+
+    /// Whether the hold was lost or interrupted, rather than simply released.
+    pub(super) fn was_cut_short(&self, now: Moment) -> bool {
+        let loss = self.loss(now);
+        loss.is_some_and(|reason| reason != LossReason::Released)
+            || self.delayed_until() != Moment::ZERO
+    }
+
+    #[inline]
+    pub(super) fn confirmed_until(&self) -> Moment {
+        Moment(self.confirmed_until.load(Acquire))
+    }
+
+    pub(super) fn confirm_until(&self, until: Moment) {
+        self.confirmed_until.fetch_max(until.0, AcqRel);
     }
 
     pub(super) fn grant(&self, fence: u64, deadline: Deadline) {

@@ -85,6 +85,7 @@ async fn every_error_has_a_status_and_gives_nothing_away() {
                 key: secret(),
                 holder,
                 own_task: false,
+                retry_after: None,
             },
             409,
         ),

@@ -77,10 +77,10 @@ async fn a_follower_sees_each_leader(s: Scene) {
 
 async fn lead_stops_its_body_on_loss_and_campaigns_again(s: Scene) {
     let (s, deposed) = (&s, &AtomicBool::new(false));
-    let mut fences = Vec::new();
+    let fences = std::sync::Mutex::new(Vec::new());
     let election = s.a.election(&s.key).lease(s.lease);
     let call = election.lead("a", |guard| {
-        fences.push(guard.fence());
+        crate::locked(&fences).push(guard.fence());
         async move {
             if !deposed.swap(true, SeqCst) {
                 s.b.force_unlock(&s.key).await?;
@@ -90,6 +90,7 @@ async fn lead_stops_its_body_on_loss_and_campaigns_again(s: Scene) {
         }
     });
     assert_eq!(soon(call).await.unwrap().as_deref(), Some("a"));
+    let fences = crate::locked(&fences);
     assert!(
         matches!(fences[..], [first, second] if first < second),
         "{fences:?}"

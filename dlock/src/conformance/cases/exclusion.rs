@@ -49,6 +49,7 @@ async fn a_busy_key_runs_no_body(s: Scene) {
             key,
             holder,
             own_task: false,
+            ..
         }) = result
         else {
             panic!("expected Busy, got {result:?}");

@@ -7,6 +7,7 @@ use std::ops::{Index, IndexMut};
 
 use slab::Slab;
 
+/// The address of a record that is known to exist. One that may outlive its record is a [`WeakId`].
 pub(super) struct Id<T>(NonZeroU32, PhantomData<fn() -> T>);
 
 impl<T> Id<T> {
@@ -57,6 +58,20 @@ impl<T> Ord for Id<T> {
     }
 }
 
+/// The address of a record that may be gone. Its generation keeps it from naming a later one in that slot.
+pub(super) struct WeakId<T> {
+    id: Id<T>,
+    generation: u32,
+}
+
+impl<T> Clone for WeakId<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for WeakId<T> {}
+
 /// The two ends of a list of an arena's records.
 pub(super) struct List<T> {
     pub first: Option<Id<T>>,
@@ -78,24 +93,33 @@ impl<T> Default for List<T> {
 
 struct Node<T> {
     record: T,
+    generation: u32,
     previous: Option<Id<T>>,
     next: Option<Id<T>>,
 }
 
 /// Owns records, each of which is in exactly one [`List`].
-pub(super) struct Arena<T>(Slab<Node<T>>);
+pub(super) struct Arena<T> {
+    nodes: Slab<Node<T>>,
+    next_generation: u32,
+}
 
 impl<T> Default for Arena<T> {
     fn default() -> Self {
-        Self(Slab::new())
+        Self {
+            nodes: Slab::new(),
+            next_generation: 0,
+        }
     }
 }
 
 impl<T> Arena<T> {
     pub fn push(&mut self, list: &mut List<T>, record: T) -> Id<T> {
         let (previous, next) = (None, None);
-        let id = Id::from_slot(self.0.insert(Node {
+        self.next_generation = self.next_generation.wrapping_add(1);
+        let id = Id::from_slot(self.nodes.insert(Node {
             record,
+            generation: self.next_generation,
             previous,
             next,
         }));
@@ -105,7 +129,7 @@ impl<T> Arena<T> {
 
     pub fn remove(&mut self, list: &mut List<T>, id: Id<T>) -> T {
         self.unlink(list, id);
-        self.0.remove(id.slot()).record
+        self.nodes.remove(id.slot()).record
     }
 
     /// Moves a record to the back of another list.
@@ -115,48 +139,68 @@ impl<T> Arena<T> {
     }
 
     fn link(&mut self, list: &mut List<T>, id: Id<T>) {
-        let node = &mut self.0[id.slot()];
+        let node = &mut self.nodes[id.slot()];
         (node.previous, node.next) = (list.last, None);
         match list.last.replace(id) {
-            Some(last) => self.0[last.slot()].next = Some(id),
+            Some(last) => self.nodes[last.slot()].next = Some(id),
             None => list.first = Some(id),
         }
     }
 
     fn unlink(&mut self, list: &mut List<T>, id: Id<T>) {
-        let Node { previous, next, .. } = self.0[id.slot()];
+        let Node { previous, next, .. } = self.nodes[id.slot()];
         match previous {
-            Some(previous) => self.0[previous.slot()].next = next,
+            Some(previous) => self.nodes[previous.slot()].next = next,
             None => list.first = next,
         }
         match next {
-            Some(next) => self.0[next.slot()].previous = previous,
+            Some(next) => self.nodes[next.slot()].previous = previous,
             None => list.last = previous,
         }
     }
 
-    pub fn get(&self, id: Id<T>) -> Option<&T> {
-        self.0.get(id.slot()).map(|node| &node.record)
+    pub fn move_to_front(&mut self, list: &mut List<T>, id: Id<T>) {
+        self.unlink(list, id);
+        let node = &mut self.nodes[id.slot()];
+        (node.previous, node.next) = (None, list.first);
+        match list.first.replace(id) {
+            Some(first) => self.nodes[first.slot()].previous = Some(id),
+            None => list.last = Some(id),
+        }
+    }
+
+    pub fn downgrade(&self, id: Id<T>) -> WeakId<T> {
+        let generation = self.nodes[id.slot()].generation;
+        WeakId { id, generation }
+    }
+
+    pub fn upgrade(&self, weak: WeakId<T>) -> Option<Id<T>> {
+        let node = self.nodes.get(weak.id.slot())?;
+        (node.generation == weak.generation).then_some(weak.id)
     }
 
     pub fn previous(&self, id: Id<T>) -> Option<Id<T>> {
-        self.0[id.slot()].previous
+        self.nodes[id.slot()].previous
     }
 
     pub fn next(&self, id: Id<T>) -> Option<Id<T>> {
-        self.0[id.slot()].next
+        self.nodes[id.slot()].next
     }
 
     pub fn ids(&self, list: &List<T>) -> impl Iterator<Item = Id<T>> + use<'_, T> {
         std::iter::successors(list.first, |&id| self.next(id))
     }
 
+    pub fn drain(&mut self) -> impl Iterator<Item = T> {
+        self.nodes.drain().map(|node| node.record)
+    }
+
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.nodes.len()
     }
 
     pub fn capacity(&self) -> usize {
-        self.0.capacity()
+        self.nodes.capacity()
     }
 }
 
@@ -164,12 +208,12 @@ impl<T> Index<Id<T>> for Arena<T> {
     type Output = T;
 
     fn index(&self, id: Id<T>) -> &T {
-        &self.0[id.slot()].record
+        &self.nodes[id.slot()].record
     }
 }
 
 impl<T> IndexMut<Id<T>> for Arena<T> {
     fn index_mut(&mut self, id: Id<T>) -> &mut T {
-        &mut self.0[id.slot()].record
+        &mut self.nodes[id.slot()].record
     }
 }

@@ -1,23 +1,21 @@
-//! The life of a grant: seating a holder, renewal, local hand-off, loss and retirement.
+//! The life of a grant: its holder, its limits, renewal and loss.
 
 use std::time::Duration;
 
-use super::State;
 use super::arena::Id;
-use super::records::{Caller, Cleanup, Entry, Line, Phase, Place, Tenure, Waiter};
+use super::records::{Entry, Extension, Hold, Phase, Position, Waiter};
+use super::{RegistryState, trusted_until};
 use crate::backend::Grant;
 use crate::clock::Moment;
 use crate::observe::Notice;
-use crate::registry::status::{Deadline, Status};
+use crate::registry::answer::{Answer, Caller};
+use crate::registry::status::{ClaimStatus, Deadline};
 use crate::{Error, LossReason, Mode};
 
 /// How long a key may pass between local callers before other processes get their turn.
 const HAND_OFF_SLICE: Duration = Duration::from_millis(40);
-
-/// Until when a request sent at `sent` is trusted. The margin covers clock drift and a late timer.
-fn trusted_until(sent: Moment, valid_for: Duration) -> Moment {
-    sent + valid_for.saturating_sub(valid_for / 50 + Duration::from_millis(10))
-}
+/// How long a release after `max_hold` waits for the body to be dropped, from which the lock delay counts.
+const DROP_WAIT: Duration = Duration::from_millis(250);
 
 /// A third of the way. If the store vouches for less than the lease it is sooner, to leave two thirds of
 /// the lease for an outage. It is rounded down so that holds taken about the same time share a batch.
@@ -29,7 +27,7 @@ fn renewal_time(sent: Moment, valid_for: Duration, lease: Duration) -> Moment {
     Moment((sent + pause).0 & !(grain - 1))
 }
 
-impl State {
+impl RegistryState {
     /// Gives a contender's grant to the first waiter, and says whether it came in time to be of use.
     pub(super) fn accept(
         &mut self,
@@ -38,269 +36,211 @@ impl State {
         sent: Moment,
         now: Moment,
     ) -> bool {
-        let Entry { line, terms, .. } = &self.tables.entries[entry];
-        let line = *line;
-        let Some(waiter) = self.first_waiter_on(line, terms) else {
+        let Entry { queue, terms, .. } = &self.tables.entries[entry];
+        let queue = *queue;
+        let Some(waiter) = self.first_waiter_on(queue, terms) else {
             self.retire(entry, now);
             return true;
         };
         let passes_on = terms.mode == Mode::Exclusive
             && terms.renew
             && terms.min_hold.is_zero()
-            && terms.value.is_none();
-        let tenure = Tenure {
-            holder: self.tables.waiters[waiter].status.clone(),
-            is_seated: false,
-            valid_until: trusted_until(sent, grant.valid_for),
-            limit: match terms.renew {
-                true => Deadline::NEVER,
-                false => Deadline::expiry(trusted_until(sent, terms.lease)),
-            },
-            keep_until: Moment::ZERO,
-            spare_fences: if passes_on { grant.spare_fences } else { 0 },
-            hand_off_until: now + HAND_OFF_SLICE,
-            renew_now: false,
-        };
-        let deadline = tenure.deadline().at();
-        if deadline <= now {
+            && terms.value.is_none()
+            && terms.replaces.is_none()
+            && !terms.once;
+        let mut valid_until = trusted_until(sent, grant.valid_for);
+        let fixed_end = trusted_until(sent, terms.lease);
+        if !terms.renew {
+            valid_until = valid_until.min(fixed_end);
+        }
+        if valid_until <= now {
             return false;
         }
-        let renewal = renewal_time(sent, grant.valid_for, terms.lease);
+        let hold = Hold {
+            holder: self.tables.waiters[waiter].status.clone(),
+            is_held: false,
+            valid_until,
+            lease_limit: if terms.renew {
+                Moment::NEVER
+            } else {
+                fixed_end
+            },
+            limit: Deadline::NEVER,
+            renew_at: renewal_time(sent, grant.valid_for, terms.lease),
+            renew_now: false,
+            extension: None,
+            spare_fences: if passes_on { grant.spare_fences } else { 0 },
+            hand_off_until: now + HAND_OFF_SLICE,
+            was_contended: self.tables.queues[queue].refusal.take().is_some(),
+            epoch: None,
+            is_paused: false,
+        };
         self.stop_contending(entry);
-        self.tables.entries[entry].phase = Phase::Granted(tenure);
-        self.tables.lines[line].verdict = None;
-        self.set_entry_timer(entry, renewal.min(deadline));
-        self.seat(entry, waiter, grant.fence);
+        self.tables.entries[entry].phase = Phase::Granted(hold);
+        self.confirm_hold(entry, grant.confirmation, sent, now);
+        self.set_holder(entry, waiter, grant.fence, now);
         true
     }
 
-    /// Starts a hold's own limits. They count from when its caller has all of its keys.
-    pub fn limit(&mut self, status: &Status, limit: Deadline, now: Moment) {
-        let Place::Holding(entry) = Place::of(status) else {
-            return;
-        };
-        let Entry { terms, timer, .. } = &self.tables.entries[entry];
-        let (keep_until, timer) = (now + terms.min_hold, *timer);
-        let tenure = self.tenure(entry);
-        tenure.keep_until = keep_until;
-        tenure.limit = tenure.limit.min(limit);
-        let deadline = tenure.deadline();
-        // If the hold has just lapsed, its timer is due and deals with that.
-        let _ = status.move_deadline(deadline, now);
-        self.set_entry_timer(entry, timer.min(deadline.at()));
-    }
-
-    /// Takes a caller out of the queue, or ends its hold.
-    pub fn leave(&mut self, status: &Status, unlocker: Option<Caller>, now: Moment) {
-        let (line, outcome) = match Place::of(status) {
-            Place::Waiting(waiter) => {
-                let line = self.tables.waiters[waiter].line;
-                self.refuse(waiter, Error::Closed { key: None });
-                (Some(line), Ok(()))
-            }
-            Place::Nowhere => (None, Err(status.loss(now).unwrap_or(LossReason::Released))),
-            Place::Holding(entry) => {
-                let line = self.tables.entries[entry].line;
-                match status.end(LossReason::Released, now) {
-                    Ok(()) => return self.give_up(entry, unlocker, now),
-                    Err(reason) => {
-                        self.lose(entry, reason, now);
-                        (Some(line), Err(reason))
-                    }
-                }
-            }
-        };
-        if let Some(unlocker) = unlocker {
-            let outcome = outcome.map_err(|reason| Error::lost(&status.key, reason));
-            self.effects.answer(unlocker, outcome);
-        }
-        if let Some(line) = line {
-            self.advance(line, now);
+    /// Replaces the limit that a hold got with its grant, now that its caller has all of its keys.
+    pub fn set_limit(&mut self, status: &ClaimStatus, limit: Deadline, now: Moment) {
+        if let Position::Holding(entry) = Position::of(status) {
+            self.tables.entries[entry].hold_mut().limit = limit;
+            self.update_deadline(entry, now);
+            self.advance(self.tables.entries[entry].queue, now);
         }
     }
 
-    /// Passes a vacant grant to the first waiter, or else sends it back to the store.
-    ///
-    /// With nobody waiting it stays vacant until its release is sent, which lets a caller that comes
-    /// straight back have it.
-    pub(super) fn fill_vacancy(&mut self, line: Id<Line>, now: Moment) {
-        let Some(entry) = self.tables.lines[line].vacant else {
-            return;
+    /// Renews a hold now, to last until `keep_until` at least. `caller` hears of the first reply or failure.
+    pub fn extend(
+        &mut self,
+        status: &ClaimStatus,
+        keep_until: Moment,
+        caller: Caller,
+        now: Moment,
+    ) {
+        let Position::Holding(entry) = Position::of(status) else {
+            let reason = status.loss(now).unwrap_or(LossReason::Released);
+            return self
+                .effects
+                .answer(caller, Error::lost(&status.key, reason));
         };
-        if self.tables.lines[line].waiters.first.is_none() {
-            return self.post(entry);
-        }
-        match self.heir(entry, now) {
-            Some(heir) => {
-                self.tables.lines[line].vacant = None;
-                self.releasing -= 1;
-                self.hand_off(entry, heir, now);
-            }
-            None => self.retire(entry, now),
+        let hold = self.tables.entries[entry].hold_mut();
+        let earlier = hold.extension.take();
+        hold.extension = Some(Box::new(Extension {
+            keep_until: keep_until.max(earlier.as_ref().map_or(Moment::ZERO, |it| it.keep_until)),
+            is_binding: earlier.is_some_and(|it| it.is_binding),
+            caller: Some(caller),
+        }));
+        self.renew(entry);
+        self.advance(self.tables.entries[entry].queue, now);
+    }
+
+    pub fn start_min_hold(&mut self, status: &ClaimStatus) {
+        if let Position::Holding(entry) = Position::of(status)
+            && let Some(extension) = &mut self.tables.entries[entry].hold_mut().extension
+        {
+            extension.is_binding = true;
         }
     }
 
-    pub(super) fn extend(
+    /// Applies a renewal that the store has confirmed.
+    pub(super) fn prolong(
         &mut self,
         entry: Id<Entry>,
         valid_for: Duration,
         sent: Moment,
         now: Moment,
     ) {
-        let renewal = renewal_time(sent, valid_for, self.tables.entries[entry].terms.lease);
-        let tenure = self.tenure(entry);
-        if tenure.deadline().at() <= now {
-            return self.on_hold_timer(entry, now);
+        let record = &mut self.tables.entries[entry];
+        let renew_at = renewal_time(sent, valid_for, record.terms.lease);
+        let hold = record.hold_mut();
+        if hold.deadline().at() > now {
+            let valid_until = trusted_until(sent, valid_for).min(hold.lease_limit);
+            hold.valid_until = hold.valid_until.max(valid_until);
+            hold.renew_at = renew_at;
         }
-        tenure.valid_until = tenure.valid_until.max(trusted_until(sent, valid_for));
-        let deadline = tenure.deadline();
-        let holder = tenure.seated();
-        match holder.map_or(Ok(()), |holder| holder.move_deadline(deadline, now)) {
-            Ok(()) => self.set_entry_timer(entry, renewal.min(deadline.at())),
-            Err(reason) => self.lose(entry, reason, now),
-        }
+        self.update_deadline(entry, now);
     }
 
     /// A hold's timer fires when it should be renewed, and again when it runs out.
     pub(super) fn on_hold_timer(&mut self, entry: Id<Entry>, now: Moment) {
-        let tenure = self.tenure(entry);
-        let deadline = tenure.deadline();
-        if deadline.at() <= now {
-            return self.lose(entry, LossReason::Expired, now);
+        let hold = self.tables.entries[entry].hold_mut();
+        if hold.renew_at <= now {
+            hold.renew_at = Moment::NEVER;
+            if hold.valid_until < hold.lease_limit {
+                self.renew(entry);
+            }
         }
-        if deadline < tenure.limit {
-            self.renew(entry);
-        }
-        self.set_entry_timer(entry, deadline.at());
+        self.update_deadline(entry, now);
     }
 
     pub(super) fn renew(&mut self, entry: Id<Entry>) {
-        self.tenure(entry).renew_now = true;
+        self.tables.entries[entry].hold_mut().renew_now = true;
         self.post(entry);
-        self.hurry(self.tables.entries[entry].line);
+        self.hurry(self.tables.entries[entry].queue);
     }
 
     /// Ends a grant against its holder's will. A deadline that has already passed overrides `reason`.
     pub(super) fn lose(&mut self, entry: Id<Entry>, reason: LossReason, now: Moment) {
-        if let Some(holder) = self.tenure(entry).seated().cloned() {
-            let reason = holder.end(reason, now).err().unwrap_or(reason);
-            self.effects.notices.push((holder, Notice::Lost(reason)));
-        }
-        self.retire(entry, now);
-    }
-
-    /// Ends an entry for good. All that follows under its owner id is a release.
-    pub(super) fn retire(&mut self, entry: Id<Entry>, now: Moment) {
-        let mut cleanup = Cleanup {
-            holder: None,
-            was_granted: false,
-            since: now,
-            keep_until: Moment::ZERO,
-            expected_until: Moment::ZERO,
-            failed: false,
-            unlocker: None,
+        let hold = self.tables.entries[entry].hold_mut();
+        let Some(holder) = hold.current_holder().cloned() else {
+            return self.retire(entry, now);
         };
-        let record = &self.tables.entries[entry];
-        let line = &mut self.tables.lines[record.line];
-        if line.vacant.take_if(|vacant| *vacant == entry).is_none() {
-            self.releasing += 1;
+        let reason = holder.end(reason, now).err().unwrap_or(reason);
+        let (delay, lease_left) = (holder.body_delay(), hold.valid_until - now);
+        if let Some(caller) = hold.extension.as_mut().and_then(|it| it.caller.take()) {
+            self.effects
+                .answer(caller, Error::lost(&holder.key, reason));
         }
-        match &record.phase {
-            Phase::Contending { .. } => self.stop_contending(entry),
-            Phase::Granted(tenure) => {
-                cleanup.was_granted = true;
-                cleanup.keep_until = tenure.keep_until;
-                cleanup.expected_until = tenure.deadline().at();
-                cleanup.holder = Some(tenure.holder.clone());
-                self.unseat(entry);
+        self.effects
+            .notices
+            .push((holder.clone(), Notice::Lost(reason)));
+        self.effects.changed.push(holder.clone());
+        // A body is about to be interrupted, and the release may be sent before it is.
+        let interrupts = !delay.is_zero() && reason != LossReason::Removed;
+        if interrupts && holder.delay_until(now + delay) {
+            self.effects.notices.push((holder, Notice::Delayed));
+        }
+        let wait = match reason {
+            LossReason::MaxHold => DROP_WAIT.min(delay / 2).min(lease_left / 2),
+            _ => Duration::ZERO,
+        };
+        self.retire_at(entry, now + wait, now);
+    }
+
+    /// Makes the first waiter the holder of a grant.
+    pub(super) fn set_holder(
+        &mut self,
+        entry: Id<Entry>,
+        waiter: Id<Waiter>,
+        fence: u64,
+        now: Moment,
+    ) {
+        let limit = self.tables.waiters[waiter].unclaimed_limit;
+        let status = self.answer(waiter, Answer::Yes);
+        let record = &mut self.tables.entries[entry];
+        let queue = &mut self.tables.queues[record.queue];
+        queue.holders += 1;
+        queue.held_as = status.mode;
+        self.working += usize::from(record.terms.value.is_none());
+        Position::Holding(entry).assign(&status);
+        let hold = record.hold_mut();
+        hold.limit = limit.map_or(Deadline::NEVER, |limit| limit.from(now));
+        status.confirm_until(hold.holder.confirmed_until());
+        status.grant(fence, hold.deadline());
+        (hold.holder, hold.is_held, hold.is_paused) = (status, true, false);
+        let timer = hold.next_timer();
+        self.set_entry_timer(entry, timer);
+    }
+
+    pub(super) fn remove_holder(&mut self, entry: Id<Entry>) {
+        let record = &mut self.tables.entries[entry];
+        let (queue, is_leader) = (record.queue, record.terms.value.is_some());
+        let hold = record.hold_mut();
+        if std::mem::take(&mut hold.is_held) {
+            Position::Nowhere.assign(&hold.holder);
+            self.working -= usize::from(!is_leader);
+            self.tables.queues[queue].holders -= 1;
+            // A writer that queued in the store behind these readers need not wait to be told.
+            if self.tables.queues[queue].holders == 0 {
+                self.ask_again(queue);
             }
-            Phase::Retired(_) => unreachable!("an entry is retired once"),
-        }
-        self.tables.entries[entry].phase = Phase::Retired(cleanup);
-        self.set_entry_timer(entry, Moment::NEVER);
-        self.post(entry);
-    }
-
-    /// A holder has left while its hold was still valid.
-    fn give_up(&mut self, entry: Id<Entry>, unlocker: Option<Caller>, now: Moment) {
-        let line = self.tables.entries[entry].line;
-        let nobody_waits = self.tables.lines[line].waiters.first.is_none();
-        if let Some(heir) = self.heir(entry, now) {
-            self.unseat(entry);
-            self.hand_off(entry, heir, now);
-            let handed_over = unlocker.map(|unlocker| (unlocker, Ok(())));
-            self.effects.answers.extend(handed_over);
-        } else if nobody_waits && unlocker.is_none() && self.can_hand_off(entry, now) {
-            self.unseat(entry);
-            self.tables.lines[line].vacant = Some(entry);
-            self.releasing += 1;
-        } else {
-            self.retire(entry, now);
-            if let Phase::Retired(cleanup) = &mut self.tables.entries[entry].phase {
-                cleanup.unlocker = unlocker.map(Box::new);
-            }
-        }
-        self.advance(line, now);
-    }
-
-    fn can_hand_off(&mut self, entry: Id<Entry>, now: Moment) -> bool {
-        let tenure = self.tenure(entry);
-        // `renew_now` means that the store is behind on this hold, or has cast doubt on it.
-        tenure.spare_fences > 0
-            && !tenure.renew_now
-            && now < tenure.hand_off_until.min(tenure.valid_until)
-    }
-
-    fn heir(&mut self, entry: Id<Entry>, now: Moment) -> Option<Id<Waiter>> {
-        let Entry { line, terms, .. } = &self.tables.entries[entry];
-        let first = self.first_waiter_on(*line, terms);
-        first.filter(|_| self.can_hand_off(entry, now))
-    }
-
-    /// The heir keeps the owner id and the deadline, and takes the next spare fence.
-    fn hand_off(&mut self, entry: Id<Entry>, heir: Id<Waiter>, now: Moment) {
-        let tenure = self.tenure(entry);
-        let fence = tenure.holder.fence() + 1;
-        tenure.spare_fences -= 1;
-        let old_limit = std::mem::replace(&mut tenure.limit, Deadline::NEVER);
-        // A timer set for the last holder's limit has displaced the one for the renewal.
-        if old_limit.at() == self.tables.entries[entry].timer {
-            self.set_entry_timer(entry, now);
-        }
-        self.seat(entry, heir, fence);
-    }
-
-    fn seat(&mut self, entry: Id<Entry>, waiter: Id<Waiter>, fence: u64) {
-        let status = self.answer(waiter, Ok(()));
-        let line = &mut self.tables.lines[self.tables.entries[entry].line];
-        line.holders += 1;
-        line.held_as = status.mode;
-        Place::Holding(entry).assign(&status);
-        let tenure = self.tenure(entry);
-        status.grant(fence, tenure.deadline());
-        (tenure.holder, tenure.is_seated) = (status, true);
-    }
-
-    fn unseat(&mut self, entry: Id<Entry>) {
-        let tenure = self.tenure(entry);
-        if std::mem::take(&mut tenure.is_seated) {
-            Place::Nowhere.assign(&tenure.holder);
-            self.tables.lines[self.tables.entries[entry].line].holders -= 1;
         }
     }
 
-    fn stop_contending(&mut self, entry: Id<Entry>) {
-        let entries = &mut self.tables.entries;
-        entries[entry].due = false;
-        let line = &mut self.tables.lines[entries[entry].line];
-        entries.transfer(entry, &mut line.contenders, &mut line.quiet);
-        line.contender_count -= 1;
-    }
-
-    fn tenure(&mut self, entry: Id<Entry>) -> &mut Tenure {
-        match &mut self.tables.entries[entry].phase {
-            Phase::Granted(tenure) => tenure,
-            _ => unreachable!("only a granted entry has a tenure"),
+    /// Tells a hold's holder and its timer of a new deadline, or ends the hold if that has passed.
+    fn update_deadline(&mut self, entry: Id<Entry>, now: Moment) {
+        let hold = self.tables.entries[entry].hold_mut();
+        let (deadline, timer) = (hold.deadline(), hold.next_timer());
+        let moved = match hold.current_holder() {
+            Some(holder) => holder.move_deadline(deadline, now),
+            None => Ok(()),
+        };
+        match moved {
+            Ok(()) if deadline.at() > now => self.set_entry_timer(entry, timer),
+            Ok(()) => self.lose(entry, deadline.reason(), now),
+            Err(reason) => self.lose(entry, reason, now),
         }
     }
 }

@@ -1,19 +1,21 @@
 //! The registry's logic, as a state machine with no I/O, no clock and no threads.
 //!
-//! Callers join and leave ([`waiting`], [`holding`]), the driver takes batches ([`sending`]) and brings
-//! back replies ([`replies`]), and time passes ([`timers`]). After any change to a line,
-//! [`State::advance`] works out what that line should do next.
+//! Callers wait for keys ([`waiting`]), hold them ([`holding`]) and leave ([`leaving`]). The driver takes
+//! batches ([`sending`]), brings back replies ([`replies`]) and confirms holds ([`epochs`]), and time passes
+//! ([`timers`]). After any change to a key's queue, [`RegistryState::advance`] works out what it does next.
 
 mod arena;
+mod epochs;
+mod events;
 mod holding;
-mod news;
+mod leaving;
 mod records;
 mod replies;
 mod sending;
 mod timers;
 mod waiting;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,18 +23,21 @@ use std::time::Duration;
 use hashbrown::HashTable;
 use smallvec::SmallVec;
 
-use self::arena::{Arena, Id, List};
-pub(super) use self::records::{Answer, Caller};
-use self::records::{Entry, Line, Waiter};
+use self::arena::{Arena, Id, List, WeakId};
+pub(super) use self::epochs::EpochCheck;
+use self::epochs::Epochs;
+pub(super) use self::records::Leaving;
+pub(crate) use self::records::Limit;
+use self::records::{Entry, KeyQueue, Waiter};
 pub(super) use self::sending::Receipt;
 use self::timers::Timers;
+pub(crate) use self::waiting::Ask;
 pub(super) use self::waiting::Obstacle;
-use super::relay::Relay;
-use super::status::Status;
-use crate::Error;
+use super::answer::{Answer, Caller};
+use super::status::ClaimStatus;
 use crate::backend::{Key, Owner, Profile, StoreError, Terms};
 use crate::clock::Moment;
-use crate::observe::Notice;
+use crate::observe::{Notice, StoreNotice};
 
 /// How long a call that will not wait for the key still waits out failures, such as a stale connection.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -40,39 +45,53 @@ const PATIENCE: Duration = Duration::from_secs(1);
 const KEPT_CAPACITY: usize = 4096;
 const INTERNED_TERMS: usize = 8;
 
-pub(super) struct State {
+/// Until when a request sent at `sent` is trusted. The margin covers clock drift and a late timer.
+fn trusted_until(sent: Moment, valid_for: Duration) -> Moment {
+    sent + valid_for.saturating_sub(valid_for / 50 + Duration::from_millis(10))
+}
+
+pub(super) struct RegistryState {
     pub profile: Profile,
     pub effects: Effects,
     tables: Tables,
+    epochs: Epochs,
+    /// Callers that only want to be woken, by time and then by serial number.
+    sleepers: BTreeMap<(Moment, u64), Caller>,
     hasher: foldhash::fast::RandomState,
     /// The terms used lately, so that a million holds share one copy.
     recent_terms: VecDeque<Arc<Terms>>,
     client: u64,
     next_serial: u64,
     batches_in_flight: usize,
-    lines_in_flight: usize,
+    queues_in_flight: usize,
     last_sent: Moment,
-    /// How long the last batch took.
-    round_trip: Duration,
+    last_settled: Moment,
+    /// Whatever is ready to be sent may wait for company until then.
+    send_at: Moment,
+    /// How long the last batch that succeeded took.
+    round_trip: Option<Duration>,
+    /// How many callers hold a key, leaders apart.
+    working: usize,
     /// How many entries have a release to send or to confirm.
     releasing: usize,
     outage: Option<Outage>,
+    draining: bool,
     closed: bool,
 }
 
 #[derive(Default)]
 struct Tables {
-    lines: Arena<Line>,
-    all_lines: List<Line>,
-    by_key: HashTable<Id<Line>>,
+    queues: Arena<KeyQueue>,
+    all_queues: List<KeyQueue>,
+    by_key: HashTable<Id<KeyQueue>>,
     waiters: Arena<Waiter>,
     entries: Arena<Entry>,
     by_serial: HashTable<Id<Entry>>,
     timers: Timers,
-    /// Lines with a renewal to send. They go first, so that a burst of new work loses no hold.
-    urgent: VecDeque<Id<Line>>,
-    /// Lines with anything to send. In both queues, an id whose line is not `Wire::Queued` is stale.
-    queued: VecDeque<Id<Line>>,
+    /// Queues with a renewal to send. They go first, so that a burst of new work loses no hold.
+    urgent: VecDeque<WeakId<KeyQueue>>,
+    /// Queues with anything to send. In both lists, one that is not `Sending::Queued` is skipped.
+    ready: VecDeque<WeakId<KeyQueue>>,
 }
 
 /// Whole batches are failing.
@@ -80,55 +99,57 @@ struct Outage {
     error: StoreError,
     failures: u8,
     retry_at: Moment,
+    failed_at: Moment,
+    /// Whether a batch that was sent after the first failure, and so on a new connection, has failed too.
+    is_lasting: bool,
 }
 
-/// What must happen once the registry's lock is free, because it runs other people's code.
+/// What must happen once the registry's lock is free, because it wakes other tasks and threads.
 #[derive(Default)]
 pub(super) struct Effects {
-    answers: SmallVec<[(Caller, Answer); 1]>,
-    notices: Vec<(Arc<Status>, Notice)>,
+    pub answers: SmallVec<[(Caller, Answer); 1]>,
+    /// The holders to wake, because their hold was lost or confirmed.
+    pub changed: Vec<Arc<ClaimStatus>>,
+    pub notices: Vec<(Arc<ClaimStatus>, Notice)>,
+    pub store_notices: Vec<StoreNotice>,
 }
 
 impl Effects {
-    fn answer(&mut self, caller: Caller, outcome: Result<(), Error>) {
-        self.answers.push((caller, outcome.map_err(Box::new)));
+    fn answer(&mut self, caller: Caller, answer: impl Into<Answer>) {
+        self.answers.push((caller, answer.into()));
     }
 
     pub fn is_empty(&self) -> bool {
-        self.answers.is_empty() && self.notices.is_empty()
-    }
-
-    pub fn run(self, relay: &Relay) {
-        // Callers come first: a slow log must not delay the news of a loss.
-        relay.send(self.answers.into_iter());
-        for (status, notice) in &self.notices {
-            if matches!(notice, Notice::Lost(_)) {
-                status.notify();
-            }
-        }
-        for (status, notice) in self.notices {
-            status.probe.notice(&status.key, notice);
-        }
+        self.answers.is_empty()
+            && self.changed.is_empty()
+            && self.notices.is_empty()
+            && self.store_notices.is_empty()
     }
 }
 
-impl State {
+impl RegistryState {
     pub fn new(client: u64, first_serial: u64) -> Self {
         Self {
             // Replaced once the backend, which needs the registry first, is built.
             profile: Profile::new(1, 1),
             effects: Effects::default(),
             tables: Tables::default(),
+            epochs: Epochs::default(),
+            sleepers: BTreeMap::new(),
             hasher: foldhash::fast::RandomState::default(),
             recent_terms: VecDeque::new(),
             client,
             next_serial: first_serial,
             batches_in_flight: 0,
-            lines_in_flight: 0,
+            queues_in_flight: 0,
             last_sent: Moment::ZERO,
-            round_trip: Duration::MAX,
+            last_settled: Moment::ZERO,
+            send_at: Moment::NEVER,
+            round_trip: None,
+            working: 0,
             releasing: 0,
             outage: None,
+            draining: false,
             closed: false,
         }
     }
@@ -138,30 +159,33 @@ impl State {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.tables.lines.len() == 0
+        self.tables.queues.len() == 0
     }
 
-    pub fn waiting(&self) -> usize {
-        self.tables.waiters.len()
+    pub fn new_owner(&mut self) -> Owner {
+        self.next_serial = self.next_serial.wrapping_add(1);
+        Owner::new(self.client, self.next_serial)
     }
 
     pub fn releasing(&self) -> usize {
         self.releasing
     }
 
-    /// Brings a line up to date after a change, and removes it if nothing is left.
-    fn advance(&mut self, line: Id<Line>, now: Moment) {
-        self.fill_vacancy(line, now);
-        self.serve_waiters(line, now);
-        self.queue_to_send(line);
-        if self.tables.lines[line].is_unused() {
-            self.remove_line(line);
+    /// Brings a queue up to date after a change, and removes it if nothing is left.
+    fn advance(&mut self, queue: Id<KeyQueue>, now: Moment) {
+        self.fill_vacancy(queue, now);
+        self.serve_waiters(queue, now);
+        self.queue_to_send(queue);
+        if self.tables.queues[queue].is_unused() {
+            self.remove_queue(queue);
         }
     }
 
-    fn find_line(&self, key: &str) -> Option<Id<Line>> {
-        let Tables { lines, by_key, .. } = &self.tables;
-        let found = by_key.find(self.hasher.hash_one(key), |&line| *lines[line].key == *key);
+    fn find_queue(&self, key: &str) -> Option<Id<KeyQueue>> {
+        let Tables { queues, by_key, .. } = &self.tables;
+        let found = by_key.find(self.hasher.hash_one(key), |&queue| {
+            *queues[queue].key == *key
+        });
         found.copied()
     }
 
@@ -172,43 +196,45 @@ impl State {
         self.tables.by_serial.find(hash, named).copied()
     }
 
-    fn line_for(&mut self, key: &Key) -> Id<Line> {
+    fn queue_for(&mut self, key: &Key) -> Id<KeyQueue> {
         let Tables {
-            lines,
-            all_lines,
+            queues,
+            all_queues,
             by_key,
             ..
         } = &mut self.tables;
         let slot = by_key.entry(
             self.hasher.hash_one(&**key),
-            |&line| lines[line].key == *key,
-            |&line| self.hasher.hash_one(&*lines[line].key),
+            |&queue| queues[queue].key == *key,
+            |&queue| self.hasher.hash_one(&*queues[queue].key),
         );
         *slot
-            .or_insert_with(|| lines.push(all_lines, Line::new(key.clone())))
+            .or_insert_with(|| queues.push(all_queues, KeyQueue::new(key.clone())))
             .get()
     }
 
-    fn remove_line(&mut self, line: Id<Line>) {
+    fn remove_queue(&mut self, queue: Id<KeyQueue>) {
         let tables = &mut self.tables;
-        let record = tables.lines.remove(&mut tables.all_lines, line);
+        let record = tables.queues.remove(&mut tables.all_queues, queue);
         let hash = self.hasher.hash_one(&*record.key);
-        if let Ok(slot) = tables.by_key.find_entry(hash, |&other| other == line) {
+        if let Ok(slot) = tables.by_key.find_entry(hash, |&other| other == queue) {
             slot.remove();
         }
         let largest = tables.waiters.capacity().max(tables.entries.capacity());
-        if tables.lines.len() == 0 && largest > KEPT_CAPACITY {
+        if tables.queues.len() == 0 && largest > KEPT_CAPACITY {
             self.tables = Tables::default();
         }
     }
 
-    fn line_ids(&self) -> Vec<Id<Line>> {
-        self.tables.lines.ids(&self.tables.all_lines).collect()
+    fn queue_ids(&self) -> Vec<Id<KeyQueue>> {
+        self.tables.queues.ids(&self.tables.all_queues).collect()
     }
 
-    fn entry_ids(&self, line: Id<Line>) -> SmallVec<[Id<Entry>; 4]> {
-        let Tables { lines, entries, .. } = &self.tables;
-        lines[line].entries(entries).collect()
+    fn entry_ids(&self, queue: Id<KeyQueue>) -> SmallVec<[Id<Entry>; 4]> {
+        let Tables {
+            queues, entries, ..
+        } = &self.tables;
+        queues[queue].entries(entries).collect()
     }
 
     fn intern(&mut self, terms: &Terms) -> Arc<Terms> {

@@ -3,9 +3,9 @@
 use std::hash::BuildHasher;
 use std::time::Duration;
 
-use super::State;
+use super::RegistryState;
 use super::arena::Id;
-use super::records::{Entry, Line, Phase, Wire};
+use super::records::{Entry, KeyQueue, Leaving, PendingRelease, Phase, Sending};
 use crate::backend::{Acquire, Batch, KeepAs, Owner, Release, Renewal};
 use crate::clock::Moment;
 
@@ -16,17 +16,22 @@ const LEAST_SHARE: usize = 4;
 
 /// What the registry needs to make sense of a batch's replies.
 pub(in crate::registry) struct Receipt {
-    pub(super) sent: Moment,
-    pub(super) lines: Vec<Id<Line>>,
+    pub sent: Moment,
+    pub(super) queues: Vec<Id<KeyQueue>>,
     pub(super) releases: Vec<Id<Entry>>,
     pub(super) renewals: Vec<Id<Entry>>,
     pub(super) acquires: Vec<Id<Entry>>,
 }
 
-impl State {
+impl RegistryState {
     /// When the driver next has something to do, unless a reply comes first.
     pub fn next_work(&self) -> Moment {
-        self.tables.timers.next().min(self.next_send())
+        if self.is_drained() {
+            return Moment::ZERO;
+        }
+        self.next_timer()
+            .min(self.next_send())
+            .min(self.epochs.next_check())
     }
 
     /// Takes what is due, up to its [`share`](Self::share). An idle store is never kept waiting for more.
@@ -35,7 +40,7 @@ impl State {
             return None;
         }
         let share = self.share();
-        let expected = self.tables.queued.len().min(share);
+        let expected = self.tables.ready.len().min(share);
         let mut batch = Batch {
             releases: Vec::with_capacity(expected),
             renewals: Vec::new(),
@@ -43,124 +48,148 @@ impl State {
         };
         let mut receipt = Receipt {
             sent: now,
-            lines: Vec::with_capacity(expected),
+            queues: Vec::with_capacity(expected),
             releases: Vec::with_capacity(expected),
             renewals: Vec::new(),
             acquires: Vec::with_capacity(expected),
         };
-        while batch.len() < self.profile.batch_size && receipt.lines.len() < share {
-            let Some(line) = self.pop_queued() else { break };
+        while batch.len() < self.profile.batch_size && receipt.queues.len() < share {
+            let Some(queue) = self.pop_queued() else {
+                break;
+            };
             let before = batch.len();
-            self.add_outbox(line, &mut batch, &mut receipt);
-            self.add_contenders(line, &mut batch, &mut receipt);
+            self.add_outbox(queue, &mut batch, &mut receipt);
+            self.add_contenders(queue, &mut batch, &mut receipt);
             if batch.len() > before {
-                self.tables.lines[line].wire = Wire::InFlight;
-                receipt.lines.push(line);
+                self.tables.queues[queue].sending = Sending::InFlight;
+                receipt.queues.push(queue);
             } else {
-                self.tables.lines[line].wire = Wire::Idle;
-                self.advance(line, now);
+                self.tables.queues[queue].sending = Sending::Idle;
+                self.advance(queue, now);
             }
+        }
+        if self.queues_due() == 0 {
+            self.send_at = Moment::NEVER;
         }
         if batch.is_empty() {
             return None;
         }
         self.batches_in_flight += 1;
-        self.lines_in_flight += receipt.lines.len();
+        self.queues_in_flight += receipt.queues.len();
         self.last_sent = now;
         Some((batch, receipt))
     }
 
-    /// Puts a granted or retired entry in its line's outbox.
+    /// Puts a granted or retired entry in its queue's outbox.
     pub(super) fn post(&mut self, entry: Id<Entry>) {
         let record = &mut self.tables.entries[entry];
         if !std::mem::replace(&mut record.due, true) {
-            let line = &mut self.tables.lines[record.line];
-            (self.tables.entries).transfer(entry, &mut line.quiet, &mut line.outbox);
+            let queue = &mut self.tables.queues[record.queue];
+            (self.tables.entries).transfer(entry, &mut queue.quiet, &mut queue.outbox);
         }
     }
 
-    pub(super) fn queue_to_send(&mut self, line: Id<Line>) {
-        let entries = &self.tables.entries;
-        let record = &mut self.tables.lines[line];
-        if record.wire != Wire::Idle {
+    /// Takes an entry out of the outbox again.
+    pub(super) fn unpost(&mut self, entry: Id<Entry>) {
+        let record = &mut self.tables.entries[entry];
+        if std::mem::take(&mut record.due) {
+            let queue = &mut self.tables.queues[record.queue];
+            (self.tables.entries).transfer(entry, &mut queue.outbox, &mut queue.quiet);
+        }
+    }
+
+    pub(super) fn queue_to_send(&mut self, queue: Id<KeyQueue>) {
+        let (entries, weak) = (&self.tables.entries, self.tables.queues.downgrade(queue));
+        let record = &mut self.tables.queues[queue];
+        let is_due = |entry| entries[entry].due;
+        let has_work = || !record.outbox.is_empty() || entries.ids(&record.contenders).any(is_due);
+        if !matches!(record.sending, Sending::Idle | Sending::Queued) || !has_work() {
             return;
         }
-        let is_due = |entry| entries[entry].due;
-        if !record.outbox.is_empty() || entries.ids(&record.contenders).any(is_due) {
-            record.wire = Wire::Queued;
+        self.send_at = Moment::ZERO;
+        if std::mem::replace(&mut record.sending, Sending::Queued) == Sending::Idle {
             match record.urgent {
-                true => self.tables.urgent.push_back(line),
-                false => self.tables.queued.push_back(line),
+                true => self.tables.urgent.push_back(weak),
+                false => self.tables.ready.push_back(weak),
             }
         }
     }
 
-    /// Puts a line ahead of those that only acquire and release.
-    pub(super) fn hurry(&mut self, line: Id<Line>) {
-        let record = &mut self.tables.lines[line];
+    /// Puts a queue ahead of those that only acquire and release.
+    pub(super) fn hurry(&mut self, queue: Id<KeyQueue>) {
+        let weak = self.tables.queues.downgrade(queue);
+        let record = &mut self.tables.queues[queue];
         let was_urgent = std::mem::replace(&mut record.urgent, true);
-        if record.wire == Wire::Idle || (record.wire == Wire::Queued && !was_urgent) {
-            record.wire = Wire::Queued;
-            self.tables.urgent.push_back(line);
+        if record.sending == Sending::Idle || (record.sending == Sending::Queued && !was_urgent) {
+            record.sending = Sending::Queued;
+            self.tables.urgent.push_back(weak);
+            self.send_at = Moment::ZERO;
         }
     }
 
     pub(super) fn remove_entry(&mut self, entry: Id<Entry>) -> Entry {
         self.releasing -= 1;
+        self.set_entry_timer(entry, Moment::NEVER);
         let hash = self.hasher.hash_one(self.tables.entries[entry].serial);
         if let Ok(slot) = (self.tables.by_serial).find_entry(hash, |&other| other == entry) {
             slot.remove();
         }
-        let line = &mut self.tables.lines[self.tables.entries[entry].line];
-        self.tables.entries.remove(&mut line.quiet, entry)
+        let queue = &mut self.tables.queues[self.tables.entries[entry].queue];
+        self.tables.entries.remove(&mut queue.quiet, entry)
     }
 
-    /// The most keys for the next batch. With all busy keys in one, the store and the callers would each
-    /// wait for the other. So each has a part to work on, and a long way between them has a third.
+    /// The most keys for the next batch. If all busy keys were in one batch, the callers would be idle while
+    /// the store worked, and the store while they did. So they are split in two. With a distant store they
+    /// are split in three, since one batch is always on the network.
     fn share(&self) -> usize {
-        let busy = self.lines_due() + self.lines_in_flight;
-        let parts = if self.round_trip < NEARBY { 2 } else { 3 };
+        let busy = self.queues_due() + self.queues_in_flight;
+        let parts = if self.is_store_nearby() { 2 } else { 3 };
         let share = busy.div_ceil(self.profile.batches_in_flight.min(parts));
         share.max(LEAST_SHARE).min(self.profile.batch_size)
     }
 
     fn next_send(&self) -> Moment {
-        if self.lines_due() == 0 || self.batches_in_flight >= self.profile.batches_in_flight {
+        if self.queues_due() == 0 || self.batches_in_flight >= self.profile.batches_in_flight {
             return Moment::NEVER;
         }
-        let quarters = if self.round_trip < NEARBY { 3 } else { 1 };
-        let worth_a_batch = (self.lines_in_flight * quarters / 4).min(self.profile.batch_size / 2);
+        let quarters = if self.is_store_nearby() { 3 } else { 1 };
+        let worth_a_batch = (self.queues_in_flight * quarters / 4).min(self.profile.batch_size / 2);
         match &self.outage {
             Some(outage) => outage.retry_at,
-            // Far fewer than the store is working on, they gather for a moment or until it has answered.
-            None if self.lines_due() < worth_a_batch => self.last_sent + NEARBY,
-            None => Moment::ZERO,
+            // While the store works on a much larger batch, a few keys wait for more to join them.
+            None if self.queues_due() < worth_a_batch => self.last_sent + NEARBY,
+            None => self.send_at,
         }
     }
 
-    fn lines_due(&self) -> usize {
-        self.tables.urgent.len() + self.tables.queued.len()
+    fn is_store_nearby(&self) -> bool {
+        self.round_trip
+            .is_some_and(|round_trip| round_trip < NEARBY)
     }
 
-    fn pop_queued(&mut self) -> Option<Id<Line>> {
+    fn queues_due(&self) -> usize {
+        self.tables.urgent.len() + self.tables.ready.len()
+    }
+
+    fn pop_queued(&mut self) -> Option<Id<KeyQueue>> {
         let tables = &mut self.tables;
         loop {
-            let line = tables.urgent.pop_front();
-            let line = line.or_else(|| tables.queued.pop_front())?;
-            let record = tables.lines.get(line);
-            if record.is_some_and(|record| record.wire == Wire::Queued) {
-                return Some(line);
+            let queue = tables.urgent.pop_front();
+            let queue = queue.or_else(|| tables.ready.pop_front())?;
+            let queue = tables.queues.upgrade(queue);
+            if let Some(queue) = queue.filter(|&id| tables.queues[id].sending == Sending::Queued) {
+                return Some(queue);
             }
         }
     }
 
-    fn add_outbox(&mut self, line: Id<Line>, batch: &mut Batch, receipt: &mut Receipt) {
+    fn add_outbox(&mut self, queue: Id<KeyQueue>, batch: &mut Batch, receipt: &mut Receipt) {
         let now = receipt.sent;
-        if let Some(vacant) = self.tables.lines[line].vacant {
+        if let Some(vacant) = self.tables.queues[queue].vacant {
             self.retire(vacant, now);
         }
         while batch.len() < self.profile.batch_size {
-            let record = &mut self.tables.lines[line];
+            let record = &mut self.tables.queues[queue];
             let Some(id) = record.outbox.first else {
                 record.urgent = false;
                 return;
@@ -170,36 +199,39 @@ impl State {
             entry.due = false;
             let owner = Owner::new(self.client, entry.serial);
             match &mut entry.phase {
-                Phase::Granted(tenure) if tenure.renew_now => {
-                    tenure.renew_now = false;
+                Phase::Granted(hold) if hold.renew_now => {
+                    hold.renew_now = false;
                     receipt.renewals.push(id);
                     batch.renewals.push(Renewal {
                         key: record.key.clone(),
                         owner,
                         terms: entry.terms.clone(),
-                        keep: tenure.keep_until - now,
+                        keep: hold
+                            .extension
+                            .as_ref()
+                            .map_or(Duration::ZERO, |it| it.keep_until - now),
                     });
                 }
-                Phase::Retired(cleanup) if entry.in_store => {
+                Phase::Retired(release) if entry.in_store => {
+                    let (keep, keep_as) = release.remainder(now);
                     receipt.releases.push(id);
                     batch.releases.push(Release {
                         key: record.key.clone(),
                         owner,
                         terms: entry.terms.clone(),
-                        keep: cleanup.keep_until - now,
-                        keep_as: KeepAs::MinHold,
+                        keep,
+                        keep_as,
                     });
                 }
                 Phase::Retired(_) => drop(self.remove_entry(id)),
-                // It was vacant, and has a new holder.
                 Phase::Granted(_) | Phase::Contending { .. } => {}
             }
         }
     }
 
     /// Follows [`add_outbox`](Self::add_outbox), so an acquire never overtakes a release of its key.
-    fn add_contenders(&mut self, line: Id<Line>, batch: &mut Batch, receipt: &mut Receipt) {
-        let record = &self.tables.lines[line];
+    fn add_contenders(&mut self, queue: Id<KeyQueue>, batch: &mut Batch, receipt: &mut Receipt) {
+        let record = &self.tables.queues[queue];
         let first = record.waiters.first;
         let will_wait = first.is_some_and(|first| !self.tables.waiters[first].overdue);
         let mut next = record.contenders.first;
@@ -221,6 +253,20 @@ impl State {
                     wait: *in_queue,
                 });
             }
+        }
+    }
+}
+
+impl PendingRelease {
+    /// How long the key stays taken after this release, and why.
+    fn remainder(&self, now: Moment) -> (Duration, KeepAs) {
+        if let Some(Leaving::Complete { value, keep }) = self.unlocker.as_ref().map(|it| &it.how) {
+            return (*keep, KeepAs::Value(value.clone()));
+        }
+        let delay = self.holder.as_ref().map(|holder| holder.delayed_until());
+        match delay.filter(|until| *until > self.min_hold_until) {
+            Some(until) => (until - now, KeepAs::Delay),
+            None => (self.min_hold_until - now, KeepAs::MinHold),
         }
     }
 }

@@ -13,7 +13,7 @@ async fn a_release_travels_with_the_next_acquire() {
     for key in 0..10 {
         drop(peer.client.mutex(key.to_string()).lock().await.unwrap());
     }
-    pass(1).await;
+    pass(2).await;
     assert_eq!(peer.wire.batches(), 11);
 }
 
@@ -23,7 +23,7 @@ async fn local_waiters_are_handed_the_key_in_order_without_the_store() {
     let mutex = peer.client.mutex("hot");
     let turns = (0..100).map(|_| async { mutex.lock().await.unwrap().fence() });
     let fences = join_all(turns.map(Box::pin)).await;
-    pass(1).await;
+    pass(2).await;
     assert!(fences.is_sorted_by(|a, b| a < b), "{fences:?}");
     assert_eq!(peer.wire.batches(), 2);
 }

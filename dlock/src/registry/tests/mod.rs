@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::runtime::Handle;
 
 use self::link::{Fault, Link, Wire};
-use super::Registry;
+use super::{Registry, Seed};
 use crate::Client;
 use crate::backend::memory::{Memory, Store};
 use crate::client::Defaults;
@@ -23,27 +23,32 @@ struct Peer {
 
 impl Peer {
     /// Its driver runs on the test's own runtime, and so on its clock.
-    fn new(store: &Arc<Mutex<Store>>) -> Self {
+    fn new(store: &Arc<Mutex<Store>>, client: u64) -> Self {
         let wire = Arc::new(Wire::default());
-        let (registry, driver) = Registry::on_runtime(Handle::current(), |context| {
+        let seed = Seed {
+            client,
+            first_serial: 0,
+        };
+        let registry = Registry::start_on(Handle::current(), seed, |context| {
             let store = Memory::new(store.clone(), context);
             Ok(Arc::new(Link::new(store, wire.clone())))
         })
         .unwrap();
-        tokio::spawn(driver);
         let client = Client::new(registry, Defaults::default(), None);
         Self { client, wire }
     }
 
     fn is_idle(&self) -> bool {
-        let shared = self.client.registry().shared();
-        shared.update(|state| state.is_empty() && state.releasing() == 0)
+        let registry = self.client.registry().unwrap();
+        registry
+            .shared()
+            .update(|state| state.is_empty() && state.releasing() == 0)
     }
 }
 
 fn fleet<const SIZE: usize>() -> [Peer; SIZE] {
     let store = Arc::default();
-    std::array::from_fn(|_| Peer::new(&store))
+    std::array::from_fn(|index| Peer::new(&store, index as u64))
 }
 
 fn millis(count: u64) -> Duration {

@@ -33,6 +33,7 @@ impl Wait {
                 key: key.into(),
                 holder: None,
                 own_task: false,
+                retry_after: None,
             }));
         }
         Ok(1 << left.as_millis().clamp(1, LONGEST_SLICE_MS).ilog2())

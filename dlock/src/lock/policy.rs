@@ -1,0 +1,62 @@
+//! What becomes of a body when its hold is lost or in doubt, and of its key when the body is interrupted.
+
+use std::time::Duration;
+
+/// What becomes of a body whose hold is lost. Either way, the call fails with [`Error::Lost`](crate::Error::Lost).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OnLost {
+    /// It is dropped at its current `await`.
+    #[default]
+    Cancel,
+    /// It runs to its end, without the lock. For work that is worse to interrupt than to overlap.
+    Finish,
+}
+
+/// What becomes of a body while the store has not confirmed its hold for a grace period.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OnDoubt {
+    /// It is not polled until the hold is confirmed. If the store has lost its data, the body has stopped
+    /// before anyone else is granted the key.
+    #[default]
+    Pause,
+    /// It goes on until the hold is known to be lost. Only a fence then keeps it from a second holder.
+    Continue,
+}
+
+/// What becomes of a key whose body is dropped before its end, or panics.
+///
+/// To have the body run on instead, wrap the call in [`finish`](crate::finish).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnCancel {
+    /// It stays taken for the lock delay, so that what the body had started, such as a `COMMIT`, lands
+    /// before the next holder reads. The default, except for read locks.
+    Delay,
+    /// It is free at once. The default for read locks.
+    Release,
+}
+
+/// A lock's choices among those.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Policy {
+    pub on_lost: OnLost,
+    pub on_doubt: OnDoubt,
+    /// In milliseconds, so that a guard stays small. Zero releases at once.
+    pub delay_millis: u32,
+}
+
+impl Policy {
+    #[inline]
+    pub fn delay(self) -> Duration {
+        Duration::from_millis(self.delay_millis.into())
+    }
+
+    #[inline]
+    pub fn stops_on_loss(self) -> bool {
+        self.on_lost == OnLost::Cancel
+    }
+
+    #[inline]
+    pub fn pauses_in_doubt(self) -> bool {
+        self.stops_on_loss() && self.on_doubt == OnDoubt::Pause
+    }
+}
