@@ -14,7 +14,7 @@ fn a_bad_url_is_refused_with_its_cause() {
         ("redis://a/secret", "database number"),
         ("redis://a/1?db=2", "both"),
         ("redis://a?layout=hash", "string or redisson"),
-        ("redis://a?eviction=yes", "allow or refuse"),
+        ("redis://a?grace=soon", "grace"),
         ("redis://a?replicas=-1", "number of replicas"),
         ("redis://a?max_lease=1m", "unknown parameter"),
         ("redis://a?tls_ca=ca.pem", "rediss"),

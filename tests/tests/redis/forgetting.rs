@@ -7,11 +7,8 @@ use dlock_tests::servers::redis::{RedisConfig, RedisServer};
 use tokio::time::timeout;
 
 use crate::support::{
-    COUNTER, SOON, call, connect, expect_working_locks, lock, queue_for, refusal, weaknesses,
+    COUNTER, SOON, call, connect, lock, queue_for,
 };
-
-/// Too long for a renewal or an expiry to come during a test.
-const LONG_LEASE: Duration = Duration::from_secs(3600);
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
@@ -35,31 +32,12 @@ async fn lost_scripts_and_connections_cost_no_hold_and_no_place() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
-async fn after_a_restart_the_holder_is_told_before_the_waiter_gets_in() {
-    let server = RedisServer::start();
-    let (holder, other) = (connect(&server.url()).await, connect(&server.url()).await);
-    let guard = holder
-        .mutex("order")
-        .lease(LONG_LEASE)
-        .lock()
-        .await
-        .unwrap();
-    let waiter = queue_for(&other, "order").await;
-    server.restart();
-    let heir = waiter.await.unwrap().unwrap();
-    assert!(!guard.is_held());
-    assert!(heir.fence() > guard.fence());
-}
-
-#[tokio::test]
-#[ignore = "needs redis-server"]
 async fn a_hold_survives_a_restart_that_keeps_the_data() {
     let config = RedisConfig::default()
         .set("appendonly yes")
         .set("appendfsync always");
     let server = RedisServer::start_with(&config);
     let client = connect(&server.url()).await;
-    assert_eq!(weaknesses(&client).await, "");
     let guard = lock(&client, "order").await;
     server.restart();
     let _fresh = lock(&client, "fresh").await;
@@ -70,7 +48,8 @@ async fn a_hold_survives_a_restart_that_keeps_the_data() {
 #[ignore = "needs redis-server"]
 async fn fences_rise_across_wipes_and_past_a_counter_that_leads_the_clock() {
     let server = RedisServer::start();
-    let client = connect(&server.url()).await;
+    // With no grace period, the clock has not moved on since the wipe.
+    let client = connect(&format!("{}?grace=0s", server.url())).await;
     let mut last = 0;
     for _ in 0..50 {
         let guard = lock(&client, "order").await;
@@ -83,25 +62,6 @@ async fn fences_rise_across_wipes_and_past_a_counter_that_leads_the_clock() {
     last += 3_600_000_000;
     call::<()>(&server, &[b"SET", COUNTER, last.to_string().as_bytes()]);
     assert_eq!(lock(&client, "order").await.fence(), last + 1);
-}
-
-#[tokio::test]
-#[ignore = "needs redis-server"]
-async fn a_server_that_may_evict_is_refused_unless_allowed() {
-    let server =
-        RedisServer::start_with(&RedisConfig::default().set("maxmemory-policy volatile-lru"));
-    expect_working_locks(&server.url()).await;
-
-    server.call::<()>(&["CONFIG", "SET", "maxmemory", "100mb"]);
-    let message = refusal(&server.url()).await;
-    assert!(message.contains("volatile-lru") && message.contains("eviction=allow"));
-    let allowed = format!("{}?eviction=allow", server.url());
-    expect_working_locks(&allowed).await;
-    assert!(
-        weaknesses(&connect(&allowed).await)
-            .await
-            .contains("may evict")
-    );
 }
 
 #[tokio::test]

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use dlock::{Client, Guard};
-use dlock_tests::servers::redis::RedisServer;
+use dlock_tests::servers::redis::{RedisConfig, RedisServer};
 
-use crate::support::{COUNTER, call, connect, lock, queue_for, stored_names};
+use crate::support::{COUNTER, LEDGER, MARKER, call, connect, lock, queue_for, stored_names};
 
 /// Checks `dlock:<owner><state>`, and returns the rest.
 #[track_caller]
@@ -103,9 +103,28 @@ async fn the_redisson_layout_is_a_hash_beside_redissons_counter() {
     let server = RedisServer::start();
     let client = connect(&format!("{}?layout=redisson", server.url())).await;
     let guard = lock(&client, "order").await;
-    assert_eq!(server.keys(), ["order", "redisson_lock_token:{order}"]);
+    assert_eq!(stored_names(&server), ["order", "redisson_lock_token:{order}"]);
     let value: String = server.call(&["HGET", "order", "dlock"]);
     let stored = after_id(&value, '=');
     assert_eq!(stored, details(&client, "order", &guard, stored).await);
-    assert_eq!(guard.fence(), 1);
+    let counter: u64 = server.call(&["GET", "redisson_lock_token:{order}"]);
+    assert_eq!(counter, guard.fence() + 63);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn the_marker_names_the_server_and_the_ledger_copies_each_hold() {
+    let server = RedisServer::start_with(&RedisConfig::default().set("maxmemory 1gb").set("maxmemory-policy volatile-lru"));
+    let client = connect(&server.url()).await;
+    let marker: String = call(&server, &[b"GET", MARKER]);
+    let (since, rest) = marker.split_once(' ').unwrap();
+    assert!(since.parse::<u64>().is_ok(), "{marker}");
+    assert_eq!(rest, format!("0 e 0 {} ", server.info("run_id").unwrap()));
+
+    let guard = lock(&client, "order").await;
+    let field = |name: &[u8]| call::<String>(&server, &[b"HGET", LEDGER, name]);
+    assert!(field(b"lock:order").parse::<u64>().is_ok());
+    assert_eq!(field(b"\xfflock:order"), server.call::<String>(&["GET", "lock:order"]));
+    guard.unlock().await.unwrap();
+    assert_eq!(call::<Vec<String>>(&server, &[b"HGETALL", LEDGER]), ["", "1"]);
 }

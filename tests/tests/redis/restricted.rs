@@ -44,7 +44,7 @@ async fn locks_work_with_scripts_alone() {
 #[ignore = "needs redis-server"]
 async fn a_server_without_scripts_is_refused() {
     let server = without(&["EVAL", "EVALSHA"]);
-    assert!(refusal(&server.url()).await.contains("EVALSHA"));
+    assert!(refusal(&server.url()).await.contains("EVAL"));
 }
 
 #[tokio::test]

@@ -1,16 +1,24 @@
 //! What several of these tests need.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use dlock::{Client, Error, Guard};
 use dlock_tests::servers::redis::RedisServer;
 use redis::FromRedisValue;
+use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 /// Long enough for a loaded machine, and shorter than the default lease, so that expiry hides nothing.
 pub const SOON: Duration = Duration::from_secs(20);
 
+/// Too long for a renewal or an expiry to come during a test.
+pub const LONG_LEASE: Duration = Duration::from_secs(3600);
+
+pub const MARKER: &[u8] = b"lock:\xffmarker";
+pub const LEDGER: &[u8] = b"lock:\xffmarker:holds";
 pub const COUNTER: &[u8] = b"lock:\xfffence";
 
 /// The ACL rule that the manual gives.
@@ -49,11 +57,62 @@ pub async fn weaknesses(client: &Client) -> String {
     weaknesses.collect()
 }
 
-/// Every key but the fence counter.
+/// The codes of all findings.
+pub async fn finding_codes(url: &str) -> Vec<&'static str> {
+    let findings = connect(url).await.check().await.unwrap();
+    findings.iter().map(|finding| finding.code).collect()
+}
+
+/// Every key but those that a server keeps for good.
 pub fn stored_names(server: &RedisServer) -> Vec<String> {
+    let permanent = ["fence", "marker", "marker:holds", "marker:clock"].map(|end| format!("\u{fffd}{end}"));
     let mut names = server.keys();
-    names.retain(|name| *name != String::from_utf8_lossy(COUNTER));
+    names.retain(|name| !permanent.iter().any(|end| name.ends_with(end)));
     names
+}
+
+/// A body that works for as long as it is let, under a lock with a [`LONG_LEASE`].
+pub struct Worker {
+    pub fence: u64,
+    pub task: JoinHandle<Result<(), Error>>,
+    steps: Arc<AtomicU64>,
+}
+
+impl Worker {
+    pub async fn start(client: &Client, key: &str) -> Self {
+        let steps = Arc::new(AtomicU64::new(0));
+        let (mutex, counted) = (client.mutex(key).lease(LONG_LEASE), steps.clone());
+        let (started, fence) = oneshot::channel();
+        let task = tokio::spawn(async move {
+            let work = async move |guard: Guard| {
+                started.send(guard.fence()).unwrap();
+                loop {
+                    counted.fetch_add(1, SeqCst);
+                    sleep(Duration::from_millis(5)).await;
+                }
+            };
+            mutex.run(work).await
+        });
+        let fence = fence.await.unwrap();
+        Self { fence, task, steps }
+    }
+
+    /// Whether it takes a step within `period`.
+    pub async fn works_within(&self, period: Duration) -> bool {
+        let before = self.steps.load(SeqCst);
+        let stepped = async {
+            while self.steps.load(SeqCst) == before {
+                sleep(Duration::from_millis(5)).await;
+            }
+        };
+        timeout(period, stepped).await.is_ok()
+    }
+
+    /// Checks that it has stopped by the time `heir` was granted, which has a greater fence.
+    pub async fn expect_stopped_for(&self, heir: &Guard, context: &str) {
+        assert!(!self.works_within(Duration::from_millis(300)).await, "{context}: two holders");
+        assert!(heir.fence() > self.fence, "{context}: the fence fell");
+    }
 }
 
 /// Runs a command whose words need not be UTF-8.

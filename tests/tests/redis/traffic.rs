@@ -8,15 +8,15 @@ use tokio::time::sleep;
 
 use crate::support::{connect, lock, queue_for};
 
-/// Commands since the last reset, those in scripts too, apart from the harness's own.
-fn commands(server: &RedisServer) -> u64 {
-    let stats: String = server.call(&["INFO", "commandstats"]);
-    let own = ["auth", "client", "config"].map(|name| format!("cmdstat_{name}"));
-    let lines = stats
-        .lines()
-        .filter(|line| !own.iter().any(|name| line.starts_with(name)));
-    let calls = lines.filter_map(|line| line.split_once(":calls=")?.1.split(',').next());
-    calls.map(|calls| calls.parse::<u64>().unwrap()).sum()
+fn calls(server: &RedisServer, command: &str) -> u64 {
+    let stats = server.info(&format!("cmdstat_{command}")).unwrap_or_default();
+    let calls = stats.strip_prefix("calls=").and_then(|rest| rest.split(',').next());
+    calls.map_or(0, |calls| calls.parse().unwrap())
+}
+
+/// Requests since the last reset. `INFO` only ever goes along with a script.
+fn requests(server: &RedisServer) -> u64 {
+    ["evalsha", "eval", "ping"].map(|command| calls(server, command)).iter().sum()
 }
 
 async fn reset_once_subscribed(server: &RedisServer, clients: usize) {
@@ -30,7 +30,7 @@ async fn reset_once_subscribed(server: &RedisServer, clients: usize) {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
-async fn waiting_costs_under_five_commands_a_second_and_idling_under_one() {
+async fn holding_and_waiting_cost_under_five_requests_a_second_and_idling_under_one() {
     let (busy, quiet) = (RedisServer::start(), RedisServer::start());
     let (holder, other) = (connect(&busy.url()).await, connect(&busy.url()).await);
     let _idle = connect(&quiet.url()).await;
@@ -46,7 +46,7 @@ async fn waiting_costs_under_five_commands_a_second_and_idling_under_one() {
     busy.call::<()>(&["CONFIG", "RESETSTAT"]);
     let start = Instant::now();
     sleep(Duration::from_secs(8)).await;
-    let (waiting, idling) = (commands(&busy), commands(&quiet));
+    let (waiting, idling) = (requests(&busy), requests(&quiet));
     let seconds = start.elapsed().as_secs();
     assert!(
         0 < waiting && waiting < 5 * seconds,
@@ -57,23 +57,43 @@ async fn waiting_costs_under_five_commands_a_second_and_idling_under_one() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
-async fn an_uncontended_cycle_touches_no_queue_and_publishes_nothing() {
+async fn an_uncontended_cycle_is_two_requests_and_touches_no_queue() {
     let server = RedisServer::start();
     let client = connect(&server.url()).await;
+    lock(&client, "first").await.unlock().await.unwrap();
     reset_once_subscribed(&server, 1).await;
+    let start = Instant::now();
     for index in 0..100 {
-        lock(&client, &format!("order:{index}"))
-            .await
-            .unlock()
-            .await
-            .unwrap();
+        let guard = lock(&client, &format!("order:{index}")).await;
+        guard.unlock().await.unwrap();
     }
-    assert!(
-        server
-            .info("cmdstat_evalsha")
-            .unwrap()
-            .starts_with("calls=200,")
-    );
-    assert_eq!(server.info("cmdstat_type"), None);
-    assert_eq!(server.info("cmdstat_publish"), None);
+    // A slow run also has confirmations in it, and verifies the marker once a second.
+    let slack = 3 * start.elapsed().as_secs() + 2;
+    assert!((200..=200 + slack).contains(&calls(&server, "evalsha")));
+    assert!(calls(&server, "time") <= 100 + slack);
+    assert!(calls(&server, "mget") <= 200 + slack);
+    assert_eq!(calls(&server, "type") + calls(&server, "publish"), 0);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_large_group_is_not_read_for_each_member_that_expires() {
+    let server = RedisServer::start();
+    let client = connect(&server.url()).await;
+    lock(&client, "first").await.unlock().await.unwrap();
+    // The readers of a process that has died, which expire one in each millisecond.
+    let fill = "local time = redis.call('TIME')
+        local now = time[1] * 1000 + math.floor(time[2] / 1000)
+        for index = 1, 20000 do
+          redis.call('HSET', KEYS[1], string.format('dlock:%032x=', index), string.format('%d:1:1:1:host', now + index))
+        end
+        redis.call('HSET', KEYS[1], 'dlock:group', string.format('s:%d:%d', now, now + 20000))";
+    server.call::<()>(&["EVAL", fill, "1", "lock:book"]);
+    let start = Instant::now();
+    for _ in 0..200 {
+        let reader = client.rwlock("book").read().await.unwrap();
+        reader.unlock().await.unwrap();
+    }
+    let (scans, millis) = (calls(&server, "hgetall"), start.elapsed().as_millis() as u64);
+    assert!((1..=2 + millis / 250).contains(&scans), "{scans} in {millis} ms");
 }

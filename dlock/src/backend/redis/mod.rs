@@ -151,6 +151,22 @@ impl Backend for Redis {
 
     async fn check(&self) -> Result<Vec<Finding>, StoreError> {
         let mut findings = self.deployment().await?.check().await?;
+        let grace = self.shared.config.grace;
+        findings.push(match grace.is_zero() {
+            true => Finding::weakness(
+                "no-grace",
+                "A server that loses its data grants a key at once, while its holder runs on; remove \
+                 grace=0s from the URL.",
+            ),
+            false => Finding::guarantee(
+                "grace-period",
+                format!(
+                    "A server that may have lost data grants nothing for {}, by when every holder \
+                     that it forgot has stopped.",
+                    humantime::format_duration(grace)
+                ),
+            ),
+        });
         findings.push(match self.shared.config.layout {
             Layout::String => Finding::guarantee(
                 "fences-rise",
@@ -318,6 +334,14 @@ impl Shared {
 }
 
 impl Gap {
+    fn code(self) -> &'static str {
+        match self {
+            Self::Info => "no-info",
+            Self::Wait => "no-wait",
+            Self::PubSub => "no-pubsub",
+        }
+    }
+
     fn describe(self) -> &'static str {
         match self {
             Self::Info => {
@@ -325,7 +349,7 @@ impl Gap {
                  restart; allow INFO, or set `replicas` in the URL."
             }
             Self::Wait => {
-                "Redis refuses WAIT, so a failover can forget a lock that its replicas lack; allow WAIT."
+                "Redis refuses WAIT, so a failover can end a hold that its replicas lack; allow WAIT."
             }
             Self::PubSub => {
                 "Redis refuses pub/sub, so waiters poll; allow PUBLISH and SUBSCRIBE on the \

@@ -14,6 +14,7 @@ pub struct RedisConfig {
     pub(super) sentinel_password: Option<String>,
     pub(super) certs: Option<Arc<Certs>>,
     pub(super) proxied: bool,
+    pub(super) has_shiftable_clock: bool,
     pub(super) failure_timeout: Duration,
 }
 
@@ -26,6 +27,7 @@ impl Default for RedisConfig {
             sentinel_password: None,
             certs: None,
             proxied: false,
+            has_shiftable_clock: false,
             // Long enough that a loaded machine causes no failover.
             failure_timeout: Duration::from_secs(30),
         }
@@ -69,6 +71,12 @@ impl RedisConfig {
     /// replicas and Sentinels then all pass through it; the cluster bus does not.
     pub fn proxied(mut self) -> Self {
         self.proxied = true;
+        self
+    }
+
+    /// Runs each server under libfaketime, for [`shift_clock`](super::RedisServer::shift_clock).
+    pub fn shiftable_clock(mut self) -> Self {
+        self.has_shiftable_clock = true;
         self
     }
 

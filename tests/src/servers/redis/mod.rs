@@ -5,6 +5,7 @@
 
 mod cluster;
 mod config;
+mod limits;
 mod redlock;
 mod replicated;
 mod sentinel;
@@ -12,6 +13,7 @@ mod server;
 
 pub use self::cluster::{Migration, RedisCluster};
 pub use self::config::RedisConfig;
+pub use self::limits::{LimitingProxy, Limits};
 pub use self::redlock::RedlockNodes;
 pub use self::replicated::ReplicatedRedis;
 pub use self::sentinel::RedisSentinel;

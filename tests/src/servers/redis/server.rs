@@ -79,6 +79,14 @@ impl RedisServer {
         command
             .arg(self.process.write("redis.conf", file))
             .args(arguments);
+        if self.config.has_shiftable_clock {
+            // The C library's allocator comes first, because jemalloc reads the clock as libfaketime starts.
+            command
+                .env("LD_PRELOAD", "/usr/$LIB/faketime/libfaketime.so.1 libc.so.6")
+                .env("FAKETIME_TIMESTAMP_FILE", self.process.write("clock", "+0"))
+                .env("FAKETIME_NO_CACHE", "1")
+                .env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
+        }
         self.process.start(command);
         self.wait_until_ready();
     }
@@ -122,6 +130,15 @@ impl RedisServer {
     pub fn restart(&self) {
         self.process.restart();
         self.wait_until_ready();
+    }
+
+    /// Sets a [`shiftable_clock`](RedisConfig::shiftable_clock) so many seconds from the true time.
+    pub fn shift_clock(&self, seconds: i64) {
+        let next = self.process.write("next-clock", format!("{seconds:+}"));
+        std::fs::rename(next, self.process.dir().join("clock")).expect("replace the clock's file");
+        let (theirs, _): (i64, i64) = self.call(&["TIME"]);
+        let ours = std::time::UNIX_EPOCH.elapsed().expect("read the clock").as_secs() as i64;
+        assert!((theirs - ours - seconds).abs() < 60, "this test needs libfaketime: run scripts/install-tools");
     }
 
     /// A blocking connection that may do anything.

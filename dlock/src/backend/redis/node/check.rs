@@ -6,7 +6,8 @@ use super::facts::Facts;
 use super::{Node, replicas};
 use crate::Finding;
 use crate::backend::StoreError;
-use crate::backend::redis::transport::command;
+use crate::backend::redis::config::Address;
+use crate::backend::redis::transport::{command, parse};
 use crate::backend::redis::{Gap, errors};
 
 impl Node {
@@ -16,20 +17,16 @@ impl Node {
         let address = session.connection.address();
         let mut publish = command(&["PUBLISH"]);
         let mut channel = Vec::new();
-        self.shared
-            .config
-            .names
-            .write_lock("dlock:check", &mut channel);
+        let names = &self.shared.config.names;
+        names.write_lock("dlock:check", &mut channel);
         publish.arg(channel.as_slice()).arg("");
-        let probes = [command(&["INFO"]), replicas::wait_command(0), publish];
-        let [info, wait, publish] = session.connection.ask(probes).await?;
+        let fsync = command(&["CONFIG", "GET", "appendfsync"]);
+        let probes = [command(&["INFO"]), replicas::wait_command(0), publish, fsync];
+        let [info, wait, publish, fsync] = session.connection.ask(probes).await?;
         session.learn(&info)?;
-        let is_forbidden = |reply: &Value| matches!(reply, Value::ServerError(error) if errors::is_forbidden(&errors::text_of(error)));
 
         let facts = Facts::parse(&info);
         let has_replicas = facts.as_ref().is_some_and(|facts| facts.replicas > 0);
-        let mut findings = Vec::new();
-        let mut weakness = |code, text: String| findings.push(Finding::weakness(code, text));
         let gaps = [
             (Gap::Info, facts.is_none()),
             (Gap::Wait, has_replicas && is_forbidden(&wait)),
@@ -38,48 +35,90 @@ impl Node {
                 is_forbidden(&publish) || self.shared.has_warned(Gap::PubSub),
             ),
         ];
-        for (gap, _) in gaps.into_iter().filter(|(_, is_there)| *is_there) {
-            weakness("missing-command", gap.describe().into());
+        let gaps = gaps.into_iter().filter(|(_, is_there)| *is_there);
+        let gaps = gaps.map(|(gap, _)| Finding::weakness(gap.code(), gap.describe()));
+        let mut findings: Vec<_> = gaps.collect();
+        if !is_forbidden(&wait) {
+            findings.extend(replication(address, session.required_replicas(), has_replicas));
         }
-        let required = if is_forbidden(&wait) {
-            0
-        } else {
-            session.required_replicas()
-        };
-        if required == 0 && has_replicas && !is_forbidden(&wait) {
-            weakness(
-                "async-replica",
-                format!(
-                    "Grants do not wait for the replicas of {address}, so a failover can forget a lock; \
-                 remove replicas=0 from the URL."
-                ),
-            );
-        }
-        let is_volatile = facts.as_ref().is_some_and(|facts| !facts.appends_to_disk);
-        if stands_alone && is_volatile && !has_replicas {
-            weakness(
-                "not-durable",
-                format!(
-                    "Redis at {address} has no replica and no append-only file, so a restart forgets \
-                 its locks; add either, or check fences where you write."
-                ),
-            );
-        }
-        if facts.is_some_and(|facts| facts.never_evicts) {
-            findings.push(Finding::guarantee(
-                "no-eviction",
-                format!("Redis at {address} evicts no locks."),
-            ));
-        }
-        if required > 0 {
-            findings.push(Finding::guarantee(
-                "replicated",
-                format!(
-                    "A grant or renewal on {address} counts only once at least {required} of its \
-                 replicas can confirm it."
-                ),
-            ));
+        if let Some(facts) = &facts {
+            findings.push(eviction(address, facts, self.shared.config.grace.is_zero()));
+            if facts.cannot_save {
+                findings.push(Finding::weakness(
+                    "save-failing",
+                    format!(
+                        "Redis at {address} could not write to its disk, and by default it then \
+                         refuses all writes; free or repair the disk."
+                    ),
+                ));
+            }
+            if stands_alone && !has_replicas {
+                let fsync = parse::<(String, String)>(fsync).ok().map(|(_, value)| value);
+                findings.push(persistence(address, facts, fsync.as_deref()));
+            }
         }
         Ok(findings)
+    }
+}
+
+fn is_forbidden(reply: &Value) -> bool {
+    matches!(reply, Value::ServerError(error) if errors::is_forbidden(&errors::text_of(error)))
+}
+
+fn replication(address: &Address, required: usize, has_replicas: bool) -> Option<Finding> {
+    if required > 0 {
+        let text = format!(
+            "A grant or renewal on {address} counts only once at least {required} of its replicas \
+             can confirm it."
+        );
+        return Some(Finding::guarantee("replicated", text));
+    }
+    let text = format!(
+        "Grants do not wait for the replicas of {address}, so a failover can end a hold; remove \
+         replicas=0 from the URL."
+    );
+    has_replicas.then(|| Finding::weakness("async-replica", text))
+}
+
+fn eviction(address: &Address, facts: &Facts, has_no_grace: bool) -> Finding {
+    if facts.never_evicts {
+        Finding::guarantee("no-eviction", format!("Redis at {address} evicts no locks."))
+    } else if has_no_grace {
+        let text = format!("Redis at {address} may evict held locks; remove grace=0s from the URL.");
+        Finding::weakness("eviction", text)
+    } else if facts.evicts_any_key {
+        let text = format!(
+            "Redis at {address} may evict any key. No lock gets a second holder, but when memory is \
+             short a hold can end early and a kept value can be lost; choose a maxmemory-policy \
+             that starts with volatile-, or noeviction."
+        );
+        Finding::weakness("evicts-any-key", text)
+    } else {
+        let text = format!("Redis at {address} may evict keys, and a lock that it evicts is put back.");
+        Finding::guarantee("survives-eviction", text)
+    }
+}
+
+/// `fsync` is the server's `appendfsync`, if it tells.
+fn persistence(address: &Address, facts: &Facts, fsync: Option<&str>) -> Finding {
+    match (facts.appends_to_disk, fsync) {
+        (false, _) => Finding::weakness(
+            "no-persistence",
+            format!(
+                "Redis at {address} has no replica and no append-only file, so a restart ends its \
+                 holds and forgets minimum holds and kept values; add either."
+            ),
+        ),
+        (true, Some("always")) => Finding::guarantee(
+            "durable",
+            format!("Redis at {address} has each grant on disk before it answers."),
+        ),
+        (true, _) => Finding::weakness(
+            "lazy-fsync",
+            format!(
+                "Redis at {address} is not known to have appendfsync always, so a crash of its host \
+                 can end the newest holds and forget the newest kept values; set that, or add a replica."
+            ),
+        ),
     }
 }

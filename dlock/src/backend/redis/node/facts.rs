@@ -17,6 +17,8 @@ pub(in crate::backend::redis) struct Facts {
     pub replicas: usize,
     /// It says that it has no memory limit, or the policy `noeviction`.
     pub never_evicts: bool,
+    /// Its policy is one of `allkeys-*`, which also take keys that do not expire.
+    pub evicts_any_key: bool,
     pub appends_to_disk: bool,
     /// Its last snapshot, or write to the append-only file, failed.
     pub cannot_save: bool,
@@ -41,7 +43,10 @@ impl Facts {
                 "role" => facts.is_replica = value != "master",
                 "cluster_enabled" => facts.is_clustered = value == "1",
                 "maxmemory" => facts.never_evicts |= value == "0",
-                "maxmemory_policy" => facts.never_evicts |= value == "noeviction",
+                "maxmemory_policy" => {
+                    facts.never_evicts |= value == "noeviction";
+                    facts.evicts_any_key = value.starts_with("allkeys");
+                }
                 "rdb_last_bgsave_status" | "aof_last_write_status" => {
                     facts.cannot_save |= value != "ok"
                 }
