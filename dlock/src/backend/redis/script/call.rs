@@ -74,6 +74,7 @@ impl Call<'_> {
 
         let is_about_a_hold =
             |step: &&Step| matches!(step.task.action, Action::Release | Action::Renew);
+        command.arg(if self.is_lone(steps) { "lone" } else { "" });
         command.arg(steps.len());
         command.arg(steps.iter().take_while(is_about_a_hold).count());
         command.arg(match self.marker {
@@ -107,6 +108,21 @@ impl Call<'_> {
             command.arg(&text);
         }
         command
+    }
+
+    /// Whether the call has the shape that `lone.lua` is written for.
+    fn is_lone(&self, steps: &[Step]) -> bool {
+        let Some((last, others)) = steps.split_last() else {
+            return false;
+        };
+        let is_release = |step: &Step| shortcut(&step.task) == 'd';
+        // The key of a `once` often has a value, which is not worth reading twice.
+        let is_acquire = shortcut(&last.task) == 'a' && last.task.detail == Detail::None;
+        matches!(self.marker, MarkerCheck::Expect(marker) if !marker.has_ledger())
+            && self.access == KeyAccess::Any
+            && self.proposal == 0
+            && others.iter().all(is_release)
+            && (is_acquire || is_release(last))
     }
 
     /// The marker comes first, so a proxy that routes a script by its first key sends all of them to one server.

@@ -26,6 +26,7 @@ macro_rules! script {
 }
 
 static STRING: Script = script!(
+    "lone.lua",
     "request.lua",
     "marker.lua",
     "fences.lua",

@@ -18,6 +18,9 @@ const PATIENT_POLL: Duration = Duration::from_secs(2);
 /// The same when no message will come. It is well within the time that a called waiter has.
 const EAGER_POLL: Duration = Duration::from_millis(50);
 
+/// As in `fences.lua`.
+const SPARES: i64 = 511;
+
 /// What a reply says about the server itself.
 #[derive(Debug, Default)]
 pub(in crate::backend::redis) struct Observed {
@@ -61,6 +64,7 @@ impl Call<'_> {
         let mut observed = Observed::default();
         let mut items = match reply {
             Value::Array(items) => items.into_iter(),
+            Value::Int(fence) => Vec::from([fence, SPARES, fence / 1000].map(Value::Int)).into_iter(),
             Value::ServerError(error) => {
                 let text = errors::text_of(&error);
                 let outcome = self.rejection(&text);

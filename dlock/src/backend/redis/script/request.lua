@@ -1,8 +1,9 @@
--- Reads the request. The files of this folder are joined into one script, with this one first. Lua pays
--- only for the lines that it runs, so a call that ends in `uncontended.lua` costs what a tiny script does.
+-- Reads the request. The files of this folder are joined into one script, in the order of `mod.rs`. Lua pays
+-- only for the lines that it runs, so a call that returns early costs what a tiny script does.
 --
 -- KEYS     the marker, the fence counter and each step's lock. A strict server is told the other keys too.
--- ARGV     the number of steps, and how many of the first are about a hold that exists,
+-- ARGV     'lone' if `lone.lua` may try the call, or '',
+--          the number of steps, and how many of the first are about a hold that exists,
 --          the marker that the client expects, '' to have it verified, or '-' to use none,
 --          '<flags> <grace> <proposed fence> <database> <run id>', with the flags that `call.rs` lists,
 --          the stem of auxiliary names,
@@ -12,13 +13,14 @@
 --          '<shortcut> <action> <mode> <fence> <ticket> <option>', milliseconds, and the text to store.
 -- Returns  a fence, its spares, the time, and then an index and an outcome for each step that did not simply
 --          succeed, or was granted another fence. Index 0 has the marker, if it was verified.
+--          `lone.lua` may return only a fence that is the time and has all its spares, or 0 if it has none.
 
 local ARGV, call, try = ARGV, redis.call, redis.pcall
 local find, format, match, sub = string.find, string.format, string.match, string.sub
 
-local count, existing, expected, settings, STEM = ARGV[1] + 0, ARGV[2] + 0, ARGV[3], ARGV[4], ARGV[5]
+local count, existing, expected, settings, STEM = ARGV[2] + 0, ARGV[3] + 0, ARGV[4], ARGV[5], ARGV[6]
 -- A step's id is ARGV[IDS + step], and its lock is names[LOCKS + step].
-local IDS, LOCKS, ID_LENGTH, RUN_LENGTH = 5, 2, 39, 4
+local IDS, LOCKS, ID_LENGTH, RUN_LENGTH = 6, 2, 39, 4
 local clustered = find(settings, 'C', 1, true)
 
 -- `values` has what is stored under the first names, where that is a string.
