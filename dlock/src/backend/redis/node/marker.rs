@@ -7,7 +7,7 @@ use crate::backend::redis::script::{Marker, Observed};
 /// How long a verified marker is only compared. A proxy may keep a connection open while its server is
 /// replaced, and a server's eviction policy can be changed as it runs.
 const VERIFY_INTERVAL: Duration = Duration::from_secs(1);
-/// How far the server's clock may gain on this machine's between two calls, besides a hundredth of the time.
+/// How far the server's clock may gain on this machine's between two calls, besides a thousandth of the time.
 const CLOCK_SLACK: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
@@ -53,6 +53,6 @@ impl MarkerWatch {
         };
         let there = Duration::from_millis(now.saturating_sub(last.server_millis));
         let here = last.sent.elapsed();
-        there > here + here / 100 + CLOCK_SLACK && marker.began_with(&last.marker)
+        there > here + here / 1000 + CLOCK_SLACK && marker.began_with(&last.marker)
     }
 }
