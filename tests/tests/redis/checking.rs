@@ -9,11 +9,17 @@ use crate::support::{finding_codes, weaknesses};
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn each_setting_has_its_finding() {
-    let config = RedisConfig::default().set("appendonly yes").set("appendfsync always");
+    let config = RedisConfig::default()
+        .set("appendonly yes")
+        .set("appendfsync always");
     let server = RedisServer::start_with(&config);
     let url = server.url();
     assert_eq!(weaknesses(&Client::connect(&url).await.unwrap()).await, "");
-    assert!(finding_codes(&format!("{url}?grace=0s")).await.contains(&"no-grace"));
+    assert!(
+        finding_codes(&format!("{url}?grace=0s"))
+            .await
+            .contains(&"no-grace")
+    );
     let changes = [
         ("appendfsync", "always", "durable"),
         ("appendfsync", "everysec", "lazy-fsync"),
@@ -32,7 +38,9 @@ async fn each_setting_has_its_finding() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn a_failed_snapshot_is_reported_and_fails_the_check_once_it_stops_writes() {
-    let config = RedisConfig::default().set("save 3600 1").set("stop-writes-on-bgsave-error no");
+    let config = RedisConfig::default()
+        .set("save 3600 1")
+        .set("stop-writes-on-bgsave-error no");
     let server = RedisServer::start_with(&config);
     let client = Client::connect(server.url()).await.unwrap();
     std::fs::create_dir(server.process().dir().join("dump.rdb")).unwrap();

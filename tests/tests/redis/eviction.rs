@@ -8,10 +8,14 @@ use dlock_tests::servers::redis::{LimitingProxy, Limits, RedisConfig, RedisServe
 use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 
-use crate::support::{LEDGER, LONG_LEASE, SOON, Worker, call, connect, is_busy, lock, stored_names};
+use crate::support::{
+    LEDGER, LONG_LEASE, SOON, Worker, call, connect, is_busy, keep_value, lock, stored_names,
+};
 
 fn evicting(policy: &str) -> RedisServer {
-    let config = RedisConfig::default().set("maxmemory 4mb").set("maxmemory-samples 64");
+    let config = RedisConfig::default()
+        .set("maxmemory 4mb")
+        .set("maxmemory-samples 64");
     RedisServer::start_with(&config.set(format!("maxmemory-policy {policy}")))
 }
 
@@ -21,22 +25,53 @@ fn evict(server: &RedisServer, names: &[&[u8]]) {
     wait_until("the keys to be evicted", || {
         let mut fill = redis::pipe();
         for _ in 0..200 {
-            fill.set_ex(format!("cache:{}", fastrand::u64(..)), &[0u8; 8192][..], 86_400);
+            fill.set_ex(
+                format!("cache:{}", fastrand::u64(..)),
+                &[0u8; 8192][..],
+                86_400,
+            );
         }
         // Some may be refused for lack of memory. `TYPE` does not count as a use of a key.
         let _ = fill.exec(&mut connection);
-        names.iter().all(|name| call::<String>(server, &[b"TYPE", name]) == "none")
+        names
+            .iter()
+            .all(|name| call::<String>(server, &[b"TYPE", name]) == "none")
     });
 }
 
 async fn expect_holds_to_survive(server: &RedisServer, url: &str) {
     let (holder, rival) = (connect(url).await, connect(url).await);
-    let mutex = holder.mutex("order").lease(LONG_LEASE).lock().await.unwrap();
-    let reader = holder.rwlock("book").lease(LONG_LEASE).read().await.unwrap();
-    let permit = holder.semaphore("pool", 1).lease(LONG_LEASE).acquire().await.unwrap();
-    let job = holder.mutex("job").min_hold(LONG_LEASE).lock().await.unwrap();
+    let mutex = holder
+        .mutex("order")
+        .lease(LONG_LEASE)
+        .lock()
+        .await
+        .unwrap();
+    let reader = holder
+        .rwlock("book")
+        .lease(LONG_LEASE)
+        .read()
+        .await
+        .unwrap();
+    let permit = holder
+        .semaphore("pool", 1)
+        .lease(LONG_LEASE)
+        .acquire()
+        .await
+        .unwrap();
+    let job = holder
+        .mutex("job")
+        .min_hold(LONG_LEASE)
+        .lock()
+        .await
+        .unwrap();
     job.unlock().await.unwrap();
-    evict(server, &[b"lock:order", b"lock:job"]);
+    keep_value(&holder, "charge", "first", LONG_LEASE).await;
+    evict(server, &[b"lock:order", b"lock:job", b"lock:charge"]);
+    assert_eq!(
+        keep_value(&rival, "charge", "second", LONG_LEASE).await,
+        "first"
+    );
     for key in ["order", "book", "pool", "job"] {
         assert!(is_busy(&rival, key).await, "{url}: {key}");
     }
@@ -53,7 +88,11 @@ async fn expect_holds_to_survive(server: &RedisServer, url: &str) {
 #[ignore = "needs redis-server"]
 async fn holds_survive_the_volatile_policies() {
     // The values that `eviction` once had mean nothing now, and still connect.
-    let cases = [("volatile-lru", ""), ("volatile-ttl", "?eviction=refuse"), ("volatile-random", "?layout=string&eviction=allow")];
+    let cases = [
+        ("volatile-lru", ""),
+        ("volatile-ttl", "?eviction=refuse"),
+        ("volatile-random", "?layout=string&eviction=allow"),
+    ];
     join_all(cases.map(async |(policy, parameters)| {
         let server = evicting(policy);
         expect_holds_to_survive(&server, &format!("{}{parameters}", server.url())).await;
@@ -65,7 +104,13 @@ async fn holds_survive_the_volatile_policies() {
 #[ignore = "needs redis-server"]
 async fn a_server_that_does_not_say_is_taken_to_evict() {
     let server = evicting("volatile-ttl");
-    let proxy = LimitingProxy::start(&[server.port()], Limits { hides_memory: true, ..Limits::default() });
+    let proxy = LimitingProxy::start(
+        &[server.port()],
+        Limits {
+            hides_memory: true,
+            ..Limits::default()
+        },
+    );
     expect_holds_to_survive(&server, &server.url_at(proxy.port())).await;
 }
 
@@ -75,7 +120,9 @@ async fn a_hold_is_recorded_when_a_running_server_is_set_to_evict() {
     let server = evicting("noeviction");
     let worker = Worker::start(&connect(&server.url()).await, "order").await;
     server.call::<()>(&["CONFIG", "SET", "maxmemory-policy", "volatile-ttl"]);
-    wait_until("the hold to be recorded", || call(&server, &[b"HEXISTS", LEDGER, b"lock:order"]));
+    wait_until("the hold to be recorded", || {
+        call(&server, &[b"HEXISTS", LEDGER, b"lock:order"])
+    });
     evict(&server, &[b"lock:order"]);
     assert!(is_busy(&connect(&server.url()).await, "order").await);
     assert!(worker.works_within(SOON).await);
@@ -92,7 +139,9 @@ async fn nobody_joins_a_holder_whose_lock_and_ledger_are_evicted() {
         link.silence(Direction::Both);
         evict(&server, &[b"lock:order", LEDGER]);
         server.call::<()>(&["CONFIG", "SET", "maxmemory", "8mb"]);
-        worker.expect_stopped_for(&lock(&rival, "order").await, policy).await;
+        worker
+            .expect_stopped_for(&lock(&rival, "order").await, policy)
+            .await;
     }))
     .await;
 }
@@ -102,7 +151,12 @@ async fn nobody_joins_a_holder_whose_lock_and_ledger_are_evicted() {
 async fn the_loss_of_the_ledger_or_of_a_group_is_noticed_while_the_marker_stays() {
     let server = evicting("allkeys-lru");
     let (holder, rival) = (connect(&server.url()).await, connect(&server.url()).await);
-    let reader = holder.rwlock("book").lease(LONG_LEASE).read().await.unwrap();
+    let reader = holder
+        .rwlock("book")
+        .lease(LONG_LEASE)
+        .read()
+        .await
+        .unwrap();
     // Which keys a policy takes is chance, so these deletions stand in for it.
     server.call::<()>(&["DEL", "lock:book"]);
     assert!(is_busy(&rival, "book").await);
@@ -110,7 +164,9 @@ async fn the_loss_of_the_ledger_or_of_a_group_is_noticed_while_the_marker_stays(
 
     let worker = Worker::start(&holder, "order").await;
     call::<()>(&server, &[b"DEL", b"lock:order", LEDGER]);
-    worker.expect_stopped_for(&lock(&rival, "order").await, "no ledger").await;
+    worker
+        .expect_stopped_for(&lock(&rival, "order").await, "no ledger")
+        .await;
 }
 
 #[tokio::test]
@@ -120,8 +176,10 @@ async fn what_a_dead_client_left_is_swept() {
     let link = Proxy::start(server.port());
     let dead = connect(&server.url_at(link.port())).await;
     let lease = Duration::from_secs(2);
-    let _mutexes = join_all((0..300).map(|key| dead.mutex(key.to_string()).lease(lease).lock())).await;
+    let _mutexes =
+        join_all((0..300).map(|key| dead.mutex(key.to_string()).lease(lease).lock())).await;
     let _reader = dead.rwlock("book").lease(lease).read().await.unwrap();
+    keep_value(&dead, "charge", "receipt", lease).await;
     link.refuse();
     let survivor = connect(&server.url()).await;
     let swept = async {

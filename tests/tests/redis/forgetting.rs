@@ -6,9 +6,7 @@ use dlock::Error;
 use dlock_tests::servers::redis::{RedisConfig, RedisServer};
 use tokio::time::timeout;
 
-use crate::support::{
-    COUNTER, SOON, call, connect, lock, queue_for,
-};
+use crate::support::{COUNTER, SOON, call, connect, lock, queue_for};
 
 #[tokio::test]
 #[ignore = "needs redis-server"]

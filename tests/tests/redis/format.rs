@@ -6,7 +6,9 @@ use std::time::Duration;
 use dlock::{Client, Guard};
 use dlock_tests::servers::redis::{RedisConfig, RedisServer};
 
-use crate::support::{COUNTER, LEDGER, MARKER, call, connect, lock, queue_for, stored_names};
+use crate::support::{
+    COUNTER, LEDGER, LONG_LEASE, MARKER, call, connect, keep_value, lock, queue_for, stored_names,
+};
 
 /// Checks `dlock:<owner><state>`, and returns the rest.
 #[track_caller]
@@ -79,6 +81,32 @@ async fn a_leader_adds_its_value_and_a_minimum_hold_changes_the_state() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
+async fn a_note_a_forced_hold_and_a_kept_value_are_strings_too() {
+    let server = RedisServer::start();
+    let client = connect(&server.url()).await;
+    let value = |name| server.call::<String>(&["GET", name]);
+    let guard = client.mutex("order").note("50%\n").lock().await.unwrap();
+    assert!(value("lock:order").ends_with("\t50%25%0A"));
+
+    keep_value(&client, "charge", "receipt", LONG_LEASE).await;
+    let kept = value("lock:charge");
+    assert!(
+        after_id(&kept, '*')
+            .split_once('\n')
+            .unwrap()
+            .1
+            .contains("receipt")
+    );
+    assert!(!format!("{:?}", client.inspect("charge").await.unwrap()).contains("receipt"));
+
+    let patient = connect(&format!("{}?grace=1m", server.url())).await;
+    tokio::spawn(async move { patient.force_unlock("order").await });
+    guard.lost().await;
+    after_id(&value("lock:order"), '!');
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
 async fn readers_and_permits_are_a_hash() {
     let server = RedisServer::start();
     let client = connect(&server.url()).await;
@@ -103,7 +131,10 @@ async fn the_redisson_layout_is_a_hash_beside_redissons_counter() {
     let server = RedisServer::start();
     let client = connect(&format!("{}?layout=redisson", server.url())).await;
     let guard = lock(&client, "order").await;
-    assert_eq!(stored_names(&server), ["order", "redisson_lock_token:{order}"]);
+    assert_eq!(
+        stored_names(&server),
+        ["order", "redisson_lock_token:{order}"]
+    );
     let value: String = server.call(&["HGET", "order", "dlock"]);
     let stored = after_id(&value, '=');
     assert_eq!(stored, details(&client, "order", &guard, stored).await);
@@ -114,7 +145,11 @@ async fn the_redisson_layout_is_a_hash_beside_redissons_counter() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn the_marker_names_the_server_and_the_ledger_copies_each_hold() {
-    let server = RedisServer::start_with(&RedisConfig::default().set("maxmemory 1gb").set("maxmemory-policy volatile-lru"));
+    let server = RedisServer::start_with(
+        &RedisConfig::default()
+            .set("maxmemory 1gb")
+            .set("maxmemory-policy volatile-lru"),
+    );
     let client = connect(&server.url()).await;
     let marker: String = call(&server, &[b"GET", MARKER]);
     let (since, rest) = marker.split_once(' ').unwrap();
@@ -124,7 +159,13 @@ async fn the_marker_names_the_server_and_the_ledger_copies_each_hold() {
     let guard = lock(&client, "order").await;
     let field = |name: &[u8]| call::<String>(&server, &[b"HGET", LEDGER, name]);
     assert!(field(b"lock:order").parse::<u64>().is_ok());
-    assert_eq!(field(b"\xfflock:order"), server.call::<String>(&["GET", "lock:order"]));
+    assert_eq!(
+        field(b"\xfflock:order"),
+        server.call::<String>(&["GET", "lock:order"])
+    );
     guard.unlock().await.unwrap();
-    assert_eq!(call::<Vec<String>>(&server, &[b"HGETALL", LEDGER]), ["", "1"]);
+    assert_eq!(
+        call::<Vec<String>>(&server, &[b"HGETALL", LEDGER]),
+        ["", "1"]
+    );
 }

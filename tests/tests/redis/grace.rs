@@ -74,8 +74,18 @@ async fn after_a_restart_from_an_old_snapshot_without_info() {
 async fn after_a_flush() {
     let config = RedisConfig::default;
     tokio::join!(
-        expect_one_holder(config(), "layout=string", |_| {}, |server| server.call(&["FLUSHALL"])),
-        expect_one_holder(config(), "layout=redisson", |_| {}, |server| server.call(&["FLUSHDB"])),
+        expect_one_holder(
+            config(),
+            "layout=string",
+            |_| {},
+            |server| server.call(&["FLUSHALL"])
+        ),
+        expect_one_holder(
+            config(),
+            "layout=redisson",
+            |_| {},
+            |server| server.call(&["FLUSHDB"])
+        ),
     );
 }
 
@@ -133,7 +143,9 @@ async fn after_the_clock_jumps_past_a_lease_for_a_rival_that_was_connected() {
     let rival = connect(&server.url()).await;
     link.silence(Direction::Both);
     server.shift_clock(7200);
-    worker.expect_stopped_for(&lock(&rival, "order").await, "jump").await;
+    worker
+        .expect_stopped_for(&lock(&rival, "order").await, "jump")
+        .await;
 }
 
 #[tokio::test]
@@ -157,8 +169,11 @@ async fn after_a_forced_unlock_of_a_holder_that_cannot_be_told() {
     let worker = Worker::start(&connect(&server.url_at(link.port())).await, "order").await;
     let operator = connect(&server.url()).await;
     link.silence(Direction::Both);
-    assert!(operator.force_unlock("order").await.unwrap());
-    worker.expect_stopped_for(&lock(&operator, "order").await, "force").await;
+    let forcing = operator.clone();
+    tokio::spawn(async move { forcing.force_unlock("order").await });
+    worker
+        .expect_stopped_for(&lock(&operator, "order").await, "force")
+        .await;
 }
 
 #[tokio::test]
@@ -167,8 +182,17 @@ async fn a_holder_without_pub_sub_learns_of_a_forced_unlock_from_the_marker() {
     let config = RedisConfig::default().user("locks", "secret", "~* resetchannels +@all");
     let server = RedisServer::start_with(&config);
     let holder = connect(&server.url()).await;
-    let (forced, spared) = (Worker::start(&holder, "order").await, Worker::start(&holder, "other").await);
-    assert!(connect(&server.url()).await.force_unlock("order").await.unwrap());
+    let (forced, spared) = (
+        Worker::start(&holder, "order").await,
+        Worker::start(&holder, "other").await,
+    );
+    assert!(
+        connect(&server.url())
+            .await
+            .force_unlock("order")
+            .await
+            .unwrap()
+    );
     assert!(timeout(SOON, forced.task).await.unwrap().unwrap().is_err());
     assert!(spared.works_within(SOON).await);
 }
@@ -193,9 +217,17 @@ async fn connecting_starts_the_grace_period_and_a_later_client_does_not_wait() {
 #[ignore = "needs redis-server"]
 async fn the_url_sets_the_grace_period_or_turns_it_off() {
     let server = RedisServer::start();
-    try_as_a_newcomer(&format!("{}?grace=0s", server.url())).await.unlock().await.unwrap();
+    try_as_a_newcomer(&format!("{}?grace=0s", server.url()))
+        .await
+        .unlock()
+        .await
+        .unwrap();
     assert!(!call::<bool>(&server, &[b"EXISTS", MARKER]));
     let start = Instant::now();
-    let _guard = lock(&connect(&format!("{}?grace=3s", server.url())).await, "order").await;
+    let _guard = lock(
+        &connect(&format!("{}?grace=3s", server.url())).await,
+        "order",
+    )
+    .await;
     assert!(start.elapsed() >= Duration::from_millis(2990));
 }

@@ -13,7 +13,10 @@ async fn expect_many_keys_to_exclude(url: &str) {
     let keys: Vec<_> = (0..200).map(|index| format!("order:{index}")).collect();
     let guards = join_all(keys.iter().map(|key| lock(&first, key))).await;
     for key in &keys {
-        assert!(second.mutex(key).try_lock().await.unwrap().is_none(), "{key}");
+        assert!(
+            second.mutex(key).try_lock().await.unwrap().is_none(),
+            "{key}"
+        );
     }
     for unlocked in join_all(guards.into_iter().map(|guard| guard.unlock())).await {
         unlocked.unwrap();
@@ -24,7 +27,10 @@ async fn expect_many_keys_to_exclude(url: &str) {
 #[ignore = "needs redis-server"]
 async fn a_proxy_that_routes_scripts_by_their_first_key_grants_no_key_twice() {
     let servers = [RedisServer::start(), RedisServer::start()];
-    let proxy = LimitingProxy::start(&servers.each_ref().map(RedisServer::port), Limits::default());
+    let proxy = LimitingProxy::start(
+        &servers.each_ref().map(RedisServer::port),
+        Limits::default(),
+    );
     expect_many_keys_to_exclude(&servers[0].url_at(proxy.port())).await;
 }
 
@@ -43,16 +49,26 @@ async fn twemproxy_is_refused_with_the_remedy() {
     proxy.start(command);
     proxy.wait_for_port(port);
     let error = Client::connect(servers[0].url_at(port)).await.unwrap_err();
-    assert!(error.to_string().contains("address of one Redis server"), "{error}");
+    assert!(
+        error.to_string().contains("address of one Redis server"),
+        "{error}"
+    );
 }
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn a_server_whose_set_nx_overwrites_is_refused() {
     let server = RedisServer::start();
-    let limits = Limits { set_nx_overwrites: true, ..Limits::default() };
+    let limits = Limits {
+        set_nx_overwrites: true,
+        ..Limits::default()
+    };
     let proxy = LimitingProxy::start(&[server.port()], limits);
-    assert!(refusal(&server.url_at(proxy.port())).await.contains("SET NX"));
+    assert!(
+        refusal(&server.url_at(proxy.port()))
+            .await
+            .contains("SET NX")
+    );
     assert_eq!(server.keys(), [""; 0]);
 }
 
@@ -60,7 +76,10 @@ async fn a_server_whose_set_nx_overwrites_is_refused() {
 #[ignore = "needs redis-server"]
 async fn declaring_every_key_changes_no_name_in_either_layout() {
     let server = RedisServer::start();
-    let limits = Limits { declared_keys: true, ..Limits::default() };
+    let limits = Limits {
+        declared_keys: true,
+        ..Limits::default()
+    };
     let proxy = LimitingProxy::start(&[server.port()], limits);
     let both = [("string", "lock:order"), ("redisson", "order")].map(async |(layout, name)| {
         let url = format!("{}?layout={layout}", server.url_at(proxy.port()));
@@ -74,14 +93,28 @@ async fn declaring_every_key_changes_no_name_in_either_layout() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn a_cluster_that_keeps_scripts_to_one_slot_gets_all_keys_in_one() {
-    let config = RedisConfig::default().set("cluster-enabled yes").set(format!("cluster-port {}", free_port()));
+    let config = RedisConfig::default()
+        .set("cluster-enabled yes")
+        .set(format!("cluster-port {}", free_port()));
     let server = RedisServer::start_with(&config);
-    let limits = Limits { one_slot: true, declared_keys: true, no_wait: true, ..Limits::default() };
+    let limits = Limits {
+        one_slot: true,
+        declared_keys: true,
+        no_wait: true,
+        ..Limits::default()
+    };
     let proxy = LimitingProxy::start(&[server.port()], limits);
-    server.call::<()>(&["CONFIG", "SET", "cluster-announce-port", &proxy.port().to_string()]);
+    server.call::<()>(&[
+        "CONFIG",
+        "SET",
+        "cluster-announce-port",
+        &proxy.port().to_string(),
+    ]);
     server.call::<()>(&["CLUSTER", "ADDSLOTSRANGE", "0", "16383"]);
     wait_until("the cluster to be up", || {
-        server.call::<String>(&["CLUSTER", "INFO"]).contains("cluster_state:ok")
+        server
+            .call::<String>(&["CLUSTER", "INFO"])
+            .contains("cluster_state:ok")
     });
     let url = server.url_at(proxy.port());
     expect_working_locks(&url).await;
@@ -91,5 +124,9 @@ async fn a_cluster_that_keeps_scripts_to_one_slot_gets_all_keys_in_one() {
     let _guard = lock(&client, "order").await;
     assert_eq!(stored_names(&server), ["lock:{dlock}order"]);
     assert_eq!(client.list("").collect().await.unwrap()[0].key, "order");
-    assert!(refusal(&format!("{url}?layout=redisson")).await.contains("hash tag"));
+    assert!(
+        refusal(&format!("{url}?layout=redisson"))
+            .await
+            .contains("hash tag")
+    );
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use dlock::{Client, Error, Guard};
+use dlock::{Client, Error, Guard, Once};
 use dlock_tests::servers::redis::RedisServer;
 use redis::FromRedisValue;
 use tokio::sync::oneshot;
@@ -40,6 +40,13 @@ pub async fn is_busy(client: &Client, key: &str) -> bool {
     client.mutex(key).try_lock().await.unwrap().is_none()
 }
 
+/// Keeps `value` on a key, unless it has one, and returns the one that it has.
+pub async fn keep_value(client: &Client, key: &str, value: &str, keep: Duration) -> String {
+    let once = Once::new(key).client(client).keep(keep);
+    let kept = once.run(async |_| Ok::<_, Error>(value.to_owned())).await;
+    kept.unwrap()
+}
+
 /// The text of the `Config` error with which connecting fails.
 pub async fn refusal(url: &str) -> String {
     match Client::connect(url).await {
@@ -65,7 +72,8 @@ pub async fn finding_codes(url: &str) -> Vec<&'static str> {
 
 /// Every key but those that a server keeps for good.
 pub fn stored_names(server: &RedisServer) -> Vec<String> {
-    let permanent = ["fence", "marker", "marker:holds", "marker:clock"].map(|end| format!("\u{fffd}{end}"));
+    let permanent =
+        ["fence", "marker", "marker:holds", "marker:clock"].map(|end| format!("\u{fffd}{end}"));
     let mut names = server.keys();
     names.retain(|name| !permanent.iter().any(|end| name.ends_with(end)));
     names
@@ -110,7 +118,10 @@ impl Worker {
 
     /// Checks that it has stopped by the time `heir` was granted, which has a greater fence.
     pub async fn expect_stopped_for(&self, heir: &Guard, context: &str) {
-        assert!(!self.works_within(Duration::from_millis(300)).await, "{context}: two holders");
+        assert!(
+            !self.works_within(Duration::from_millis(300)).await,
+            "{context}: two holders"
+        );
         assert!(heir.fence() > self.fence, "{context}: the fence fell");
     }
 }

@@ -9,14 +9,21 @@ use tokio::time::sleep;
 use crate::support::{connect, lock, queue_for};
 
 fn calls(server: &RedisServer, command: &str) -> u64 {
-    let stats = server.info(&format!("cmdstat_{command}")).unwrap_or_default();
-    let calls = stats.strip_prefix("calls=").and_then(|rest| rest.split(',').next());
+    let stats = server
+        .info(&format!("cmdstat_{command}"))
+        .unwrap_or_default();
+    let calls = stats
+        .strip_prefix("calls=")
+        .and_then(|rest| rest.split(',').next());
     calls.map_or(0, |calls| calls.parse().unwrap())
 }
 
 /// Requests since the last reset. `INFO` only ever goes along with a script.
 fn requests(server: &RedisServer) -> u64 {
-    ["evalsha", "eval", "ping"].map(|command| calls(server, command)).iter().sum()
+    ["evalsha", "eval", "ping"]
+        .map(|command| calls(server, command))
+        .iter()
+        .sum()
 }
 
 async fn reset_once_subscribed(server: &RedisServer, clients: usize) {
@@ -94,6 +101,12 @@ async fn a_large_group_is_not_read_for_each_member_that_expires() {
         let reader = client.rwlock("book").read().await.unwrap();
         reader.unlock().await.unwrap();
     }
-    let (scans, millis) = (calls(&server, "hgetall"), start.elapsed().as_millis() as u64);
-    assert!((1..=2 + millis / 250).contains(&scans), "{scans} in {millis} ms");
+    let (scans, millis) = (
+        calls(&server, "hgetall"),
+        start.elapsed().as_millis() as u64,
+    );
+    assert!(
+        (1..=2 + millis / 250).contains(&scans),
+        "{scans} in {millis} ms"
+    );
 }

@@ -44,7 +44,8 @@ type Words = Vec<Vec<u8>>;
 impl LimitingProxy {
     /// Listens on loopback, in front of the servers on these ports.
     pub fn start(targets: &[u16], limits: Limits) -> Self {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, crate::process::free_port())).expect("listen");
+        let listener =
+            TcpListener::bind((Ipv4Addr::LOCALHOST, crate::process::free_port())).expect("listen");
         let port = listener.local_addr().expect("read the port").port();
         let forwarder = Arc::new(Forwarder {
             targets: targets.to_vec(),
@@ -54,7 +55,11 @@ impl LimitingProxy {
         let is_stopped = Arc::new(AtomicBool::new(false));
         let stop = is_stopped.clone();
         thread::spawn(move || {
-            for client in listener.incoming().flatten().take_while(|_| !stop.load(Relaxed)) {
+            for client in listener
+                .incoming()
+                .flatten()
+                .take_while(|_| !stop.load(Relaxed))
+            {
                 let forwarder = forwarder.clone();
                 thread::spawn(move || forwarder.serve(client));
             }
@@ -80,7 +85,11 @@ impl Forwarder {
         client.set_nodelay(true)?;
         let mut requests = BufReader::new(client.try_clone()?);
         let dial = |&port| TcpStream::connect((Ipv4Addr::LOCALHOST, port)).map(BufReader::new);
-        let mut servers = self.targets.iter().map(dial).collect::<io::Result<Vec<_>>>()?;
+        let mut servers = self
+            .targets
+            .iter()
+            .map(dial)
+            .collect::<io::Result<Vec<_>>>()?;
         loop {
             let mut words = Words::new();
             read_value(&mut requests, &mut Vec::new(), &mut words)?;
@@ -91,7 +100,9 @@ impl Forwarder {
                 continue;
             }
             self.limit_script(&name, &mut words);
-            let hash = |key: &Vec<u8>| BuildHasherDefault::<DefaultHasher>::default().hash_one(tag_of(key));
+            let hash = |key: &Vec<u8>| {
+                BuildHasherDefault::<DefaultHasher>::default().hash_one(tag_of(key))
+            };
             let server = &mut servers[keys.first().map_or(0, hash) as usize % self.targets.len()];
             let request = redis::Cmd::new().arg(&words).get_packed_command();
             server.get_mut().write_all(&request)?;
@@ -101,7 +112,9 @@ impl Forwarder {
             let mut reply = Vec::new();
             read_value(server, &mut reply, &mut Words::new())?;
             if name == "INFO" && self.limits.hides_memory {
-                reply = String::from_utf8_lossy(&reply).replace("maxmemory", "xxxxxxxxx").into();
+                reply = String::from_utf8_lossy(&reply)
+                    .replace("maxmemory", "xxxxxxxxx")
+                    .into();
             }
             client.write_all(&reply)?;
         }
@@ -115,7 +128,8 @@ impl Forwarder {
         } else if is_limited_script && keys.iter().any(|key| tag_of(key) != tag_of(&keys[0])) {
             Some("CROSSSLOT Keys in request don't hash to the same slot")
         } else {
-            let is_missing = (limits.no_wait && name == "WAIT") || (self.targets.len() > 1 && name == "SUBSCRIBE");
+            let is_missing = (limits.no_wait && name == "WAIT")
+                || (self.targets.len() > 1 && name == "SUBSCRIBE");
             is_missing.then_some("ERR unknown command")
         }
     }
@@ -147,7 +161,9 @@ fn declared_keys<'a>(name: &str, words: &'a Words) -> &'a [Vec<u8>] {
     if !name.starts_with("EVAL") {
         return &[];
     }
-    let count: usize = String::from_utf8_lossy(&words[2]).parse().expect("a number of keys");
+    let count: usize = String::from_utf8_lossy(&words[2])
+        .parse()
+        .expect("a number of keys");
     &words[3..3 + count]
 }
 
@@ -165,7 +181,10 @@ fn read_value(reader: &mut impl BufRead, raw: &mut Vec<u8>, words: &mut Words) -
     reader.read_until(b'\n', &mut line)?;
     let (kind, rest) = line.split_first().ok_or(io::ErrorKind::UnexpectedEof)?;
     raw.extend(&line);
-    match (kind, String::from_utf8_lossy(rest).trim_end().parse::<usize>()) {
+    match (
+        kind,
+        String::from_utf8_lossy(rest).trim_end().parse::<usize>(),
+    ) {
         (b'*', Ok(count)) => (0..count).try_for_each(|_| read_value(reader, raw, words)),
         (b'$', Ok(length)) => {
             let mut word = vec![0; length + 2];

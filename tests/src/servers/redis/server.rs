@@ -82,7 +82,10 @@ impl RedisServer {
         if self.config.has_shiftable_clock {
             // The C library's allocator comes first, because jemalloc reads the clock as libfaketime starts.
             command
-                .env("LD_PRELOAD", "/usr/$LIB/faketime/libfaketime.so.1 libc.so.6")
+                .env(
+                    "LD_PRELOAD",
+                    "/usr/$LIB/faketime/libfaketime.so.1 libc.so.6",
+                )
                 .env("FAKETIME_TIMESTAMP_FILE", self.process.write("clock", "+0"))
                 .env("FAKETIME_NO_CACHE", "1")
                 .env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
@@ -137,8 +140,14 @@ impl RedisServer {
         let next = self.process.write("next-clock", format!("{seconds:+}"));
         std::fs::rename(next, self.process.dir().join("clock")).expect("replace the clock's file");
         let (theirs, _): (i64, i64) = self.call(&["TIME"]);
-        let ours = std::time::UNIX_EPOCH.elapsed().expect("read the clock").as_secs() as i64;
-        assert!((theirs - ours - seconds).abs() < 60, "this test needs libfaketime: run scripts/install-tools");
+        let ours = std::time::UNIX_EPOCH
+            .elapsed()
+            .expect("read the clock")
+            .as_secs() as i64;
+        assert!(
+            (theirs - ours - seconds).abs() < 60,
+            "this test needs libfaketime: run scripts/install-tools"
+        );
     }
 
     /// A blocking connection that may do anything.

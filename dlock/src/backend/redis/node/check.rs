@@ -21,7 +21,12 @@ impl Node {
         names.write_lock("dlock:check", &mut channel);
         publish.arg(channel.as_slice()).arg("");
         let fsync = command(&["CONFIG", "GET", "appendfsync"]);
-        let probes = [command(&["INFO"]), replicas::wait_command(0), publish, fsync];
+        let probes = [
+            command(&["INFO"]),
+            replicas::wait_command(0),
+            publish,
+            fsync,
+        ];
         let [info, wait, publish, fsync] = session.connection.ask(probes).await?;
         session.learn(&info)?;
 
@@ -39,7 +44,11 @@ impl Node {
         let gaps = gaps.map(|(gap, _)| Finding::weakness(gap.code(), gap.describe()));
         let mut findings: Vec<_> = gaps.collect();
         if !is_forbidden(&wait) {
-            findings.extend(replication(address, session.required_replicas(), has_replicas));
+            findings.extend(replication(
+                address,
+                session.required_replicas(),
+                has_replicas,
+            ));
         }
         if let Some(facts) = &facts {
             findings.push(eviction(address, facts, self.shared.config.grace.is_zero()));
@@ -53,7 +62,9 @@ impl Node {
                 ));
             }
             if stands_alone && !has_replicas {
-                let fsync = parse::<(String, String)>(fsync).ok().map(|(_, value)| value);
+                let fsync = parse::<(String, String)>(fsync)
+                    .ok()
+                    .map(|(_, value)| value);
                 findings.push(persistence(address, facts, fsync.as_deref()));
             }
         }
@@ -82,9 +93,13 @@ fn replication(address: &Address, required: usize, has_replicas: bool) -> Option
 
 fn eviction(address: &Address, facts: &Facts, has_no_grace: bool) -> Finding {
     if facts.never_evicts {
-        Finding::guarantee("no-eviction", format!("Redis at {address} evicts no locks."))
+        Finding::guarantee(
+            "no-eviction",
+            format!("Redis at {address} evicts no locks."),
+        )
     } else if has_no_grace {
-        let text = format!("Redis at {address} may evict held locks; remove grace=0s from the URL.");
+        let text =
+            format!("Redis at {address} may evict held locks; remove grace=0s from the URL.");
         Finding::weakness("eviction", text)
     } else if facts.evicts_any_key {
         let text = format!(
@@ -94,7 +109,8 @@ fn eviction(address: &Address, facts: &Facts, has_no_grace: bool) -> Finding {
         );
         Finding::weakness("evicts-any-key", text)
     } else {
-        let text = format!("Redis at {address} may evict keys, and a lock that it evicts is put back.");
+        let text =
+            format!("Redis at {address} may evict keys, and a lock that it evicts is put back.");
         Finding::guarantee("survives-eviction", text)
     }
 }

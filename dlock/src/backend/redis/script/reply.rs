@@ -64,7 +64,9 @@ impl Call<'_> {
         let mut observed = Observed::default();
         let mut items = match reply {
             Value::Array(items) => items.into_iter(),
-            Value::Int(fence) => Vec::from([fence, SPARES, fence / 1000].map(Value::Int)).into_iter(),
+            Value::Int(fence) => {
+                Vec::from([fence, SPARES, fence / 1000].map(Value::Int)).into_iter()
+            }
             Value::ServerError(error) => {
                 let text = errors::text_of(&error);
                 let outcome = self.rejection(&text);
