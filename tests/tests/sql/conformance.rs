@@ -9,7 +9,7 @@ use dlock_tests::servers::sql::Engine;
 use crate::support::Table;
 
 pub async fn conforms(engine: Engine) {
-    let table = Arc::new(Table::new(engine));
+    let table = Arc::new(Table::new(engine).with_default_grace());
     let mut deployment = Deployment::new(table.url());
     if engine != Engine::Sqlite {
         let table = table.clone();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dlock::{Client, Error, LossReason};
+use dlock::Error;
 use dlock_tests::load::Load;
 use dlock_tests::proxy::Proxy;
 use dlock_tests::servers::sql::{Engine, Setup, SqlServer};
@@ -47,6 +47,21 @@ pub async fn a_try_survives_a_connection_that_broke_while_idle(engine: Engine) {
         proxy.cut();
         guard.unlock().await.unwrap();
     }
+}
+
+pub async fn a_try_survives_connections_that_were_silently_dropped(engine: Engine) {
+    let table = Table::new(engine);
+    let proxy = Proxy::start(table.server.port());
+    let client = connect(&table.url_through(proxy.port())).await;
+    // This leaves several connections idle.
+    warm_up(&client).await;
+    let (locked, listed) = tokio::join!(
+        client.mutex("key").run(async |_| Ok::<_, Error>(())),
+        client.holders("key")
+    );
+    assert!(locked.is_ok() && listed.is_ok());
+    proxy.strand();
+    assert!(client.mutex("free").try_lock().await.unwrap().is_some());
 }
 
 pub async fn a_crowd_of_waiters_needs_few_connections(engine: Engine) {
@@ -154,20 +169,6 @@ async fn lock_beside_a_locked_floor(table: Table) {
     guard.unwrap().unlock().await.unwrap();
     assert!(client.holders("key").await.unwrap().is_empty());
     held.unlock().await.unwrap();
-}
-
-pub async fn a_dropped_table_is_made_again(engine: Engine) {
-    let table = Table::new(engine);
-    let client = Client::builder(table.url()).lease(Duration::from_secs(6));
-    let mutex = client.connect().await.unwrap().mutex("key");
-    let old = mutex.lock().await.unwrap();
-    let drop_table = format!("DROP TABLE {}", table.name);
-    table.server.execute(&drop_table).await;
-    let reason = timeout(PATIENCE, old.lost()).await.unwrap();
-    assert_eq!(reason, LossReason::Removed);
-    let fence = old.fence();
-    drop(old);
-    assert!(mutex.lock().await.unwrap().fence() > fence);
 }
 
 pub async fn a_locked_row_only_delays_a_waiting_call(engine: Engine) {

@@ -2,7 +2,9 @@
 
 mod conformance;
 mod faults;
+mod forgetting;
 mod format;
+mod hosting;
 mod setup;
 mod support;
 mod tls;
@@ -37,7 +39,11 @@ macro_rules! common_scenarios_and {
             upkeep::a_running_client_sweeps_what_it_released,
             upkeep::a_first_call_sweeps_a_neglected_table,
             upkeep::sweeps_that_race_acquires_fail_nobody,
-            faults::a_dropped_table_is_made_again,
+            forgetting::an_emptied_or_dropped_table_has_no_second_holder,
+            forgetting::a_forced_key_has_no_second_holder,
+            forgetting::a_restore_has_no_second_holder,
+            forgetting::only_a_new_marker_makes_a_client_wait,
+            forgetting::a_holder_keeps_fences_rising_across_a_wipe,
             faults::a_locked_row_only_delays_a_waiting_call,
             $($more)*
         }
@@ -51,6 +57,8 @@ macro_rules! server_scenarios_and {
             conformance::conforms,
             faults::a_restart_under_load_keeps_exclusion_and_fences,
             faults::a_try_survives_a_connection_that_broke_while_idle,
+            faults::a_try_survives_connections_that_were_silently_dropped,
+            forgetting::a_hold_survives_a_restart_and_a_forced_neighbour,
             faults::a_crowd_of_waiters_needs_few_connections,
             faults::a_locked_floor_stops_no_call,
             faults::odd_server_defaults_change_nothing,
@@ -65,6 +73,7 @@ macro_rules! server_scenarios_and {
 
 mod postgres {
     server_scenarios_and! { Postgres, "needs PostgreSQL":
+        hosting::no_grant_skips_the_standby_after_a_reload,
         upkeep::a_forced_unlock_is_pushed_to_the_holder,
     }
 }
@@ -73,6 +82,7 @@ mod pgbouncer {
     scenarios! { PgBouncer, "needs PostgreSQL and PgBouncer":
         conformance::conforms,
         faults::a_restart_under_load_keeps_exclusion_and_fences,
+        hosting::no_grant_skips_the_standby_after_a_reload,
         setup::many_clients_start_at_once_on_an_empty_database,
         upkeep::check_tells_how_waiters_wake_and_what_a_crash_loses,
     }

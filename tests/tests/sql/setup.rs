@@ -136,7 +136,6 @@ async fn a_bad_url_is_refused_with_its_cause() {
         (&file("missing/a.db"), "unable to open"),
         (&file("a.db?table=a.b.c"), "`table`"),
         (&file(&format!("a.db?prefix={}", "p".repeat(257))), "256"),
-        ("postgres://127.0.0.1:1,127.0.0.1:2/db", "one host"),
         ("postgres://127.0.0.1:1/db?tabel=a", "\"tabel\""),
         ("postgres://127.0.0.1:1/db?sslmode=yes", "`sslmode`"),
         ("mysql://127.0.0.1:1/db?tls_ca=/missing.pem", "`tls_ca`"),

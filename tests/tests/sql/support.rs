@@ -29,6 +29,8 @@ pub fn shared_server(engine: Engine) -> Arc<SqlServer> {
 pub struct Table {
     pub server: Arc<SqlServer>,
     pub name: String,
+    /// Short unless the test is about it, since each new table starts with a grace period.
+    pub grace: Duration,
 }
 
 impl Table {
@@ -41,7 +43,13 @@ impl Table {
         Self {
             server,
             name: format!("locks_{}", COUNT.fetch_add(1, Ordering::Relaxed)),
+            grace: Duration::from_millis(400),
         }
+    }
+
+    pub fn with_default_grace(self) -> Self {
+        let grace = dlock::backend::DEFAULT_GRACE;
+        Self { grace, ..self }
     }
 
     pub fn url(&self) -> String {
@@ -49,7 +57,8 @@ impl Table {
     }
 
     pub fn url_through(&self, port: u16) -> String {
-        format!("{}?table={}", self.server.url_through(port), self.name)
+        let (url, grace) = (self.server.url_through(port), self.grace.as_millis());
+        format!("{url}?table={}&grace={grace}ms", self.name)
     }
 
     pub async fn client(&self) -> Client {
@@ -95,8 +104,24 @@ pub async fn connect(url: &str) -> Client {
     builder.connect().await.unwrap()
 }
 
+pub async fn until(mut is_done: impl AsyncFnMut() -> bool) {
+    let start = Instant::now();
+    while !is_done().await {
+        assert!(start.elapsed() < PATIENCE, "the condition was never met");
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}
+
+/// The codes of the weaknesses that `check` finds.
+pub async fn weaknesses(client: &Client) -> Vec<&'static str> {
+    let findings = client.check().await.unwrap().into_iter();
+    let weaknesses = findings.filter(|finding| finding.is_weakness);
+    weaknesses.map(|finding| finding.code).collect()
+}
+
 /// Locks for long enough that the client has changed to its prepared statements.
 pub async fn warm_up(client: &Client) {
+    drop(client.mutex("warm").lock().await.unwrap());
     let start = Instant::now();
     while start.elapsed() < Duration::from_millis(500) {
         let guard = client.mutex("warm").lock().await.unwrap();

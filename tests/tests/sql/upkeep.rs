@@ -9,7 +9,7 @@ use futures_util::future::join_all;
 use sqlx::AssertSqlSafe;
 use tokio::time::{sleep, timeout};
 
-use crate::support::{PATIENCE, Table, shared_server, warm_up};
+use crate::support::{PATIENCE, Table, shared_server, until, warm_up, weaknesses};
 
 pub async fn fences_rise_across_a_sweep_with_a_clock_that_went_back(engine: Engine) {
     let table = Table::new(engine);
@@ -77,23 +77,20 @@ pub async fn a_running_client_sweeps_what_it_released(engine: Engine) {
 
 pub async fn a_first_call_sweeps_a_neglected_table(engine: Engine) {
     let _server = shared_server(engine);
-    let swept_at_once = async |has_floor| {
+    let swept_at_once = async || {
         let table = Table::new(engine);
         let client = table.client().await;
         table.insert("lock:old", 5, 5, "1 5 0 5\n").await;
-        if has_floor {
-            table.insert("", 5, 0, "").await;
-        }
+        let (name, floor) = (&table.name, table.bytes(""));
+        let long_ago = format!("UPDATE {name} SET stamp = 9, expires_at = 9 WHERE name = {floor}");
+        table.server.execute(&long_ago).await;
         let start = Instant::now();
         let _guard = client.mutex("key").lock().await.unwrap();
         // No other sweep starts within a second.
         table.cell("lock:old", "fence").await.is_none() && start.elapsed() < Duration::from_secs(1)
     };
-    for has_floor in [false, true] {
-        // On a loaded machine, the call may stop waiting first.
-        let once = async { while !swept_at_once(has_floor).await {} };
-        timeout(PATIENCE, once).await.unwrap();
-    }
+    // On a loaded machine, the call may stop waiting first.
+    until(swept_at_once).await;
 }
 
 pub async fn sweeps_that_race_acquires_fail_nobody(engine: Engine) {
@@ -127,30 +124,39 @@ pub async fn sweeps_that_race_acquires_fail_nobody(engine: Engine) {
 
 pub async fn check_tells_how_waiters_wake_and_what_a_crash_loses(engine: Engine) {
     let table = Table::new(engine);
-    let findings = table.client().await.check().await.unwrap();
+    let client = table.client().await;
     // The servers of these tests do not wait for the disk.
-    let (guarantees, weaknesses): (&[_], &[_]) = match engine {
-        Engine::Postgres => (&["told at once"], &["`fsync`"]),
-        Engine::PgBouncer => (&[], &["`fsync`", "LISTEN does not work"]),
-        Engine::MySql => (&["poll"], &["`innodb_flush_log_at_trx_commit`"]),
-        Engine::Sqlite => (&["poll", "survive a crash"], &[]),
+    let (guarantees, expected): (&[_], &[_]) = match engine {
+        Engine::Postgres => (&["push"], &["not-durable"]),
+        Engine::PgBouncer => (&[], &["not-durable", "no-push"]),
+        Engine::MySql => (&["polling"], &["not-durable"]),
+        Engine::Sqlite => (&["polling", "durable"], &[]),
     };
-    let (mut good, mut bad) = (String::new(), Vec::new());
-    for finding in findings {
-        match finding.is_weakness {
-            false => good += &finding.text,
-            true => bad.push(finding.text),
-        }
-    }
-    assert!(guarantees.iter().all(|part| good.contains(part)), "{good}");
-    assert_eq!(bad.len(), weaknesses.len(), "{bad:?}");
-    for (text, part) in bad.iter().zip(weaknesses) {
-        assert!(text.contains(part), "{text}");
-    }
+    assert_eq!(weaknesses(&client).await, expected);
+    let findings = client.check().await.unwrap();
+    let find = |code: &str| findings.iter().find(|finding| finding.code == code);
+    assert!(
+        guarantees.iter().all(|code| find(code).is_some()),
+        "{findings:?}"
+    );
+    let resolved = match engine {
+        Engine::Postgres | Engine::PgBouncer => format!("public.{}", table.name),
+        Engine::MySql => format!("dlock.{}", table.name),
+        Engine::Sqlite => "/dlock.db".into(),
+    };
+    assert!(
+        find("table").unwrap().text.contains(&resolved),
+        "{findings:?}"
+    );
 }
 
 pub async fn a_forced_unlock_is_pushed_to_the_holder(engine: Engine) {
     let table = Table::new(engine);
+    // With a grace period, the holder would find out by itself.
+    let table = Table {
+        grace: Duration::ZERO,
+        ..table
+    };
     let (holder, operator) = (table.client().await, table.client().await);
     // No renewal is due within the test. A client also renews when it starts to listen, which can
     // explain one of these losses at most.

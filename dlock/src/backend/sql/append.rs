@@ -14,6 +14,10 @@ const FEW_ROWS: usize = 8;
 /// The most fences that one record uses.
 const FENCE_STEP: u32 = SPARE_FENCES + 1;
 
+/// The reach of a record that extends nothing. A row that it leaves empty gets an `expires_at` of zero,
+/// which tells the sweep that no holder can need a grace period.
+const NO_REACH: Micros = -(1 << 60);
+
 const OFFERED: [&str; 5] = ["column1", "column2", "column3", "column4", "column5"];
 
 /// One record for one row.
@@ -50,12 +54,13 @@ impl<'a> Appends<'a> {
             Some((Stamp(seen), journal)) if seen > 0 => (-seen, end_of_others(journal, ops)),
             _ => (self.stamp.0, 0),
         };
+        let reach = ops.iter().map(Op::reach).filter(|&reach| reach > 0);
         self.rows.push(Append {
             name,
             record: after_time(self.stamp, self.floor, ops),
             expected,
             until,
-            reach: ops.iter().map(Op::reach).max().unwrap_or(0),
+            reach: reach.max().unwrap_or(NO_REACH),
         });
     }
 }
@@ -77,6 +82,7 @@ impl Table {
     pub fn append(&self, appends: &Appends<'_>) -> String {
         let dialect = self.dialect;
         let (before, rows) = match dialect {
+            _ if appends.rows.is_empty() => return String::new(),
             Dialect::MySql if appends.rows.len() > FEW_ROWS => (
                 format!("SET @dlock_now = {};", dialect.now()),
                 self.in_full(appends, "@dlock_now"),

@@ -12,17 +12,18 @@ use sqlx::Executor;
 use sqlx::postgres::PgListener;
 use tokio::time::{sleep, timeout};
 
-use super::Store;
 use super::dialect::from_hex;
-use super::driver::{Access, Postgres};
+use super::driver::Postgres;
 use super::news::{channel, deliver};
+use super::request::Access;
+use super::store::SqlStore;
 use crate::backend::{REQUEST_TIMEOUT, StoreError};
 
 /// How long a silent connection is trusted.
 const HEARTBEAT: Duration = Duration::from_secs(5);
 
 /// Listens until the client ends, or until it is clear that nothing can be heard.
-pub async fn run(store: Arc<Store>) {
+pub async fn run(store: Arc<SqlStore>) {
     let Some(server) = store.postgres() else {
         return;
     };
@@ -66,7 +67,7 @@ pub const DEAF: &str = "LISTEN does not work on this connection, as behind PgBou
 ///
 /// A pooler accepts `LISTEN` and then lends that session to someone else. So the test uses a channel
 /// on which nothing will be sent again.
-pub async fn probe(store: &Store, server: &Postgres) -> Result<Option<PgListener>, StoreError> {
+pub async fn probe(store: &SqlStore, server: &Postgres) -> Result<Option<PgListener>, StoreError> {
     let listener = store.driver.connecting(server.listener()).await;
     let mut listener = listener.map_err(|failure| failure.error)?;
 
@@ -84,7 +85,7 @@ pub async fn probe(store: &Store, server: &Postgres) -> Result<Option<PgListener
     Ok((heard || listener.next_buffered().is_some()).then_some(listener))
 }
 
-async fn subscribe(store: &Store, server: &Postgres) -> Result<Option<PgListener>, StoreError> {
+async fn subscribe(store: &SqlStore, server: &Postgres) -> Result<Option<PgListener>, StoreError> {
     let mut listener = probe(store, server).await?;
     if let Some(listener) = &mut listener {
         request(store, listener.listen(&channel(store.context.client()))).await?;
@@ -92,7 +93,7 @@ async fn subscribe(store: &Store, server: &Postgres) -> Result<Option<PgListener
     Ok(listener)
 }
 
-async fn relay(store: &Store, mut listener: PgListener) -> Result<Infallible, StoreError> {
+async fn relay(store: &SqlStore, mut listener: PgListener) -> Result<Infallible, StoreError> {
     loop {
         match timeout(HEARTBEAT, listener.try_recv()).await {
             Ok(Ok(Some(notification))) => {
@@ -113,7 +114,7 @@ async fn relay(store: &Store, mut listener: PgListener) -> Result<Infallible, St
 }
 
 async fn request<T>(
-    store: &Store,
+    store: &SqlStore,
     request: impl Future<Output = sqlx::Result<T>>,
 ) -> Result<T, StoreError> {
     let result = store.driver.bounded(request).await;

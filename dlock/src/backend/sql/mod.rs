@@ -10,6 +10,9 @@
 //!
 //! A fence is above all in the journal before it. A row is deleted only along with raising a floor to
 //! its fence, and a grant counts only if it is above the floor as read after its row was locked.
+//!
+//! The floor's row also has the [`marker`], which every request reads. It changes when the database may
+//! have forgotten a hold, and nothing is granted until that hold's body has stopped.
 
 mod append;
 mod check;
@@ -20,25 +23,28 @@ mod inspect;
 mod journal;
 #[cfg(feature = "postgres")]
 mod listen;
+mod marker;
 mod news;
 mod pace;
+mod plan;
+mod request;
+mod row_cache;
 mod shortcut;
+mod store;
 mod sweep;
 mod table;
 
-use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, Once};
-use std::time::Duration;
+use std::sync::{Arc, Once};
 
 use self::dialect::Dialect;
+use self::driver::Driver;
 pub(crate) use self::driver::Target;
-use self::driver::{Access, Driver};
-use self::execute::Sightings;
-use self::sweep::Sweeper;
+use self::request::Access;
+use self::store::SqlStore;
 use self::table::Table;
 use super::{
-    Backend, Batch, Context, ForceUnlock, Forced, Page, Profile, REQUEST_TIMEOUT, Replies,
-    StoreError, StoreUrl, async_trait,
+    Backend, Batch, Confirmation, Context, Epoch, ForceUnlock, Forced, Page, Profile,
+    REQUEST_TIMEOUT, Replies, StoreError, StoreUrl, async_trait,
 };
 use crate::info::{Finding, LockInfo};
 
@@ -54,16 +60,7 @@ pub(crate) fn open(
     let target = target(&mut url)?;
     url.finish()?;
     let table = Table::new(target.dialect(), &name, prefix)?;
-    let driver = Arc::new(Driver::new(table, target));
-    let store = Store {
-        context,
-        grace,
-        sweeper: Arc::new(Sweeper::new(driver.clone())),
-        driver,
-        sightings: Sightings::default(),
-        floor: Mutex::default(),
-        listening: AtomicBool::new(false),
-    };
+    let store = SqlStore::new(context, Driver::new(table, target), grace);
     Ok(Arc::new(SqlBackend {
         store: Arc::new(store),
         started: Once::new(),
@@ -71,32 +68,8 @@ pub(crate) fn open(
 }
 
 struct SqlBackend {
-    store: Arc<Store>,
+    store: Arc<SqlStore>,
     started: Once,
-}
-
-/// What the backend shares with its tasks.
-struct Store {
-    context: Context,
-    grace: Duration,
-    driver: Arc<Driver>,
-    sweeper: Arc<Sweeper>,
-    sightings: Sightings,
-    /// The floor, if the last request read one.
-    floor: Mutex<Option<i64>>,
-    /// Whether other clients can wake this one.
-    listening: AtomicBool,
-}
-
-impl Store {
-    #[cfg(feature = "postgres")]
-    fn postgres(&self) -> Option<&driver::Postgres> {
-        match &self.driver.target {
-            Target::Postgres(server) => Some(server),
-            #[allow(unreachable_patterns, reason = "the others depend on features")]
-            _ => None,
-        }
-    }
 }
 
 impl SqlBackend {
@@ -132,6 +105,11 @@ impl Backend for SqlBackend {
         Ok(replies)
     }
 
+    async fn confirm(&self, _: Epoch) -> Result<Confirmation, StoreError> {
+        let reading = self.store.establish_marker(Access::Read, "").await?;
+        (reading.confirmation).ok_or_else(|| StoreError::unsupported("the grace period is off"))
+    }
+
     async fn kept_value(&self, key: &str) -> Result<Option<Arc<str>>, StoreError> {
         inspect::kept_value(&self.store, key).await
     }
@@ -149,9 +127,13 @@ impl Backend for SqlBackend {
     }
 
     async fn ping(&self) -> Result<(), StoreError> {
-        let driver = &self.store.driver;
-        let script = driver.table.rehearse();
-        driver.run_aside(Access::Rehearse, &script).await.map(drop)
+        let table = &self.store.driver.table;
+        let (access, script) = match table.dialect {
+            // It would queue behind every writer, and opening the file has checked its permissions.
+            Dialect::Sqlite => (Access::Read, String::new()),
+            Dialect::Postgres | Dialect::MySql => (Access::Rehearse, table.rehearse()),
+        };
+        self.store.establish_marker(access, &script).await.map(drop)
     }
 
     async fn check(&self) -> Result<Vec<Finding>, StoreError> {

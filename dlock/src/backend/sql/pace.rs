@@ -3,12 +3,16 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use crate::backend::Acquire;
 use crate::backend::rules::{KeyState, Micros, Op, PLACE_LEASE, duration};
 
 /// How often a waiter writes to keep its place.
 const REFRESH: Micros = PLACE_LEASE / 3;
 
 const FASTEST_POLL: Micros = 2_000;
+/// What each process ahead in a long queue is taken to need, to notice its turn and to use it.
+const FASTEST_TURN: Micros = 10_000;
+/// Only a waiter far back in a long queue polls more slowly.
 const SLOWEST_POLL: Micros = 250_000;
 
 /// How long a waiter for a row that cannot be read leaves it alone.
@@ -41,7 +45,18 @@ pub fn retry_in(state: &KeyState, client: u64, listening: bool) -> Duration {
         let clients = state.queue.iter().map(|place| place.owner.client());
         let ahead: BTreeSet<_> = clients.take_while(|&other| other != client).collect();
         let poll = (calm / 4).clamp(FASTEST_POLL, SLOWEST_POLL) * (1 + ahead.len() as i64);
-        poll.min(SLOWEST_POLL)
+        let least_wait = FASTEST_TURN * ahead.len() as i64;
+        poll.min(least_wait.clamp(SLOWEST_POLL, REFRESH))
     };
     duration(fastrand::i64(delay * 3 / 4..=delay))
+}
+
+/// When to ask again under a marker that is too young. A waiter asks sooner, to keep its turn.
+pub fn retry_in_grace(acquire: &Acquire, grace_left: Duration) -> Duration {
+    match acquire.wait {
+        true => grace_left
+            .min(duration(REFRESH))
+            .min(acquire.terms.lease / 2),
+        false => grace_left,
+    }
 }

@@ -3,8 +3,8 @@
 //! A database takes longer to read and plan a batch than to run it, so the statement is prepared too.
 
 use super::append::{Append, Appends};
-use super::dialect::{COMMIT_DURABLY, Dialect};
-use super::driver::{Ability, Access, Request, Value};
+use super::dialect::{COMMIT_DURABLY, Dialect, TAG};
+use super::request::{Ability, Access, Request, Value};
 use super::table::{FLOOR, Table};
 
 /// Without arrays, each number of rows needs a statement, and MariaDB limits the total over all clients.
@@ -89,7 +89,7 @@ fn for_arrays(table: &Table) -> String {
         table.dialect.now(),
         cells.join(", "),
     );
-    table.merge(&rows, "$7") + &returning(table, "$8")
+    [TAG, &table.merge(&rows, "$7"), &returning(table, "$8")].concat()
 }
 
 fn for_rows(table: &Table, rows: usize) -> String {

@@ -6,14 +6,15 @@
 use std::time::Duration;
 
 use super::dialect::{Dialect, from_hex};
-use super::driver::Cells;
 use super::journal::{Compaction, Journal};
+use super::request::Cells;
 use crate::backend::StoreError;
-use crate::backend::rules::Micros;
 use crate::backend::rules::text::{Stamp, VERSION};
+use crate::backend::rules::{Micros, micros};
 
 /// The name of the row that no key can have. Its `fence` is the floor: no less than the fence of any
-/// row that was swept. Its `expires_at` is when the next sweep is due.
+/// row that was swept. Its `stamp` is when the table was last swept, its `expires_at` is when the next
+/// sweep is due, and its `journal` is the [marker](super::marker).
 pub const FLOOR: &[u8] = b"";
 
 pub const COLUMNS: [&str; 5] = ["name", "stamp", "expires_at", "fence", "journal"];
@@ -34,13 +35,14 @@ pub struct Row {
     pub expires_at: Micros,
     /// No fence in the journal is greater.
     pub fence: i64,
+    /// For the floor, the marker and then the [server](Dialect::server) that read it.
     pub journal: String,
     /// When the row was read, or zero if that was when its last record was written.
     pub now: Micros,
 }
 
 impl Row {
-    /// Reads a result whose cells are each [`Table::row_text`], or null.
+    /// Reads a result whose cells are each the text of a row, or null.
     pub fn parse_all(result: Vec<Cells>) -> Result<Vec<Self>, StoreError> {
         let rows = result.into_iter().flatten().flatten().map(Self::parse);
         rows.collect::<Option<_>>().ok_or_else(|| {
@@ -78,6 +80,8 @@ pub struct Table {
     pub name: String,
     /// As the URL has it.
     pub given_name: String,
+    /// See [`Dialect::server`].
+    pub server: String,
     prefix: String,
 }
 
@@ -93,6 +97,7 @@ impl Table {
         })?;
         Ok(Self {
             dialect,
+            server: dialect.server(&quoted),
             name: quoted,
             given_name: name.into(),
             prefix,
@@ -130,7 +135,9 @@ impl Table {
     pub fn select<'a>(&self, names: impl IntoIterator<Item = &'a [u8]>) -> String {
         let names = [FLOOR].into_iter().chain(names);
         let names: Vec<_> = names.map(|name| self.dialect.bytes(name)).collect();
-        self.select_where(&format!("name IN ({})", names.join(", ")))
+        let (floor, marker) = (&names[0], self.marker_and_server());
+        let journal = format!("CASE WHEN name = {floor} THEN {marker} ELSE journal END");
+        self.select_where(&journal, &format!("name IN ({})", names.join(", ")))
     }
 
     /// Reads the first rows that may be in use among those whose names start with `start`.
@@ -138,35 +145,41 @@ impl Table {
         // UTF-8 has no such byte.
         let end = [start, &[0xFF]].concat();
         let [start, after, end] = [start, after, &end].map(|name| self.dialect.bytes(name));
-        self.select_where(&format!(
-            "name >= {start} AND name > {after} AND name < {end} AND expires_at >= {} \
+        self.select_where(
+            "journal",
+            &format!(
+                "name >= {start} AND name > {after} AND name < {end} AND expires_at >= {} \
              ORDER BY name LIMIT {size}",
-            self.dialect.now()
-        ))
+                self.dialect.now()
+            ),
+        )
     }
 
-    pub fn select_where(&self, condition: &str) -> String {
-        let (row, table) = (self.row_text(), &self.name);
-        format!("SELECT {row} FROM {table} WHERE {condition};")
+    fn select_where(&self, journal: &str, condition: &str) -> String {
+        let row = self.text_of(self.dialect.hex_name(), self.dialect.now(), journal);
+        format!("SELECT {row} FROM {} WHERE {condition};", self.name)
     }
 
-    /// A whole row and the time as one cell, since the drivers spend more on a column than on its text.
-    /// It is never null, so that a row with a null in it is not taken for a missing one.
-    pub fn row_text(&self) -> String {
-        self.text_of(self.dialect.hex_name(), self.dialect.now(), "journal")
-    }
-
-    /// The same of a row that the statement has just written, whose last record has the time.
+    /// The text of a row that the statement has just written, whose last record has the time.
     pub fn written_text(&self) -> String {
         self.text_of(self.dialect.hex_name(), "0", "journal")
     }
 
-    /// The same of the floor, whose name and journal are empty.
     pub fn floor_text(&self) -> String {
-        let empty = self.dialect.empty_text();
-        self.text_of(empty, self.dialect.now(), empty)
+        let dialect = self.dialect;
+        self.text_of(
+            dialect.empty_text(),
+            dialect.now(),
+            &self.marker_and_server(),
+        )
     }
 
+    fn marker_and_server(&self) -> String {
+        self.dialect.concat(&["journal", "' '", &self.server])
+    }
+
+    /// A whole row and the time as one cell, since the drivers spend more on a column than on its text.
+    /// It is never null, so that a row with a null in it is not taken for a missing one.
     fn text_of(&self, name: &str, now: &str, journal: &str) -> String {
         let cells = [name, "stamp", "expires_at", "fence", now, journal];
         match self.dialect {
@@ -208,43 +221,61 @@ impl Table {
         self.update(name, "expires_at = 0", &format!("stamp = {}", stamp.0))
     }
 
-    fn update(&self, name: &[u8], changes: &str, condition: &str) -> String {
+    pub fn update(&self, name: &[u8], changes: &str, condition: &str) -> String {
         let (table, name) = (&self.name, self.dialect.bytes(name));
         format!("UPDATE {table} SET {changes} WHERE name = {name} AND {condition};")
     }
 
-    /// Of the `size` rows after `after`: the last one's name, if there are that many, and the greatest
-    /// fence of those that have expired.
-    pub fn survey(&self, after: &[u8], size: usize) -> String {
-        let (name, now) = (self.dialect.hex_name(), self.dialect.now());
-        let after = self.dialect.bytes(after);
+    /// Of the `size` rows after `after`: the last one's name if there are that many, the greatest fence of
+    /// those that expired before `cutoff`, and when the first of the others expires.
+    pub fn survey(&self, after: &[u8], size: usize, cutoff: Micros) -> String {
+        let (name, after) = (self.dialect.hex_name(), self.dialect.bytes(after));
         let rows = format!("FROM {} WHERE name > {after} ORDER BY name", self.name);
         format!(
             "SELECT (SELECT {name} FROM (SELECT name {rows} LIMIT 1 OFFSET {}) AS last_row), \
-             (SELECT max(fence) FROM (SELECT fence, expires_at {rows} LIMIT {size}) AS page_rows \
-             WHERE expires_at < {now} AND fence < {MAX_FENCE});",
+             max(CASE WHEN expires_at < {cutoff} THEN fence END), \
+             min(CASE WHEN expires_at >= {cutoff} THEN expires_at END) \
+             FROM (SELECT fence, expires_at {rows} LIMIT {size}) AS page_rows WHERE fence < {MAX_FENCE};",
             size - 1
         )
     }
 
-    /// Raises the floor, and makes the next sweep due after `pause`.
-    pub fn raise_floor(&self, floor: i64, pause: Micros) -> String {
+    /// Makes the floor row, or raises its `fence` and sets its `changed` columns. The next sweep is due in
+    /// `sweep_in`, and the last one was at `swept_at`.
+    pub fn write_floor(
+        &self,
+        fence: i64,
+        sweep_in: Duration,
+        swept_at: &str,
+        marker: &str,
+        changed: &[&str],
+    ) -> String {
         let (dialect, greatest) = (self.dialect, self.dialect.greatest());
-        let (name, now) = (dialect.bytes(FLOOR), dialect.now());
-        let (old_floor, new_floor) = dialect.old_and_new("fence");
-        let (_, due) = dialect.old_and_new("expires_at");
-        let journal = dialect.empty_text();
-        let row = format!("VALUES ({name}, 0, {now} + {pause}, {floor}, {journal})");
-        let floor = format!("{greatest}({old_floor}, {new_floor})");
-        let changes = [("expires_at", due), ("fence", floor)];
+        let (name, now, pause) = (dialect.bytes(FLOOR), dialect.now(), micros(sweep_in));
+        let row = format!("VALUES ({name}, {swept_at}, {now} + {pause}, {fence}, {marker})");
+        let (old_fence, new_fence) = dialect.old_and_new("fence");
+        let mut changes = vec![("fence", format!("{greatest}({old_fence}, {new_fence})"))];
+        changes.extend(
+            changed
+                .iter()
+                .map(|&column| (column, dialect.old_and_new(column).1)),
+        );
         dialect.upsert(&self.name, &COLUMNS, &row, &changes, "true") + ";"
     }
 
-    /// Deletes the expired rows of a range that the floor covers.
-    pub fn delete_expired(&self, after: &[u8], through: Option<&[u8]>, floor: i64) -> String {
+    /// Deletes the rows of a range that expired before `cutoff`, and that the floor covers.
+    pub fn delete_expired(
+        &self,
+        after: &[u8],
+        through: Option<&[u8]>,
+        cutoff: Micros,
+        floor: i64,
+    ) -> String {
         let (table, dialect) = (&self.name, self.dialect);
         let (after, now) = (dialect.bytes(after), dialect.now());
-        let mut condition = format!("name > {after} AND expires_at < {now} AND fence <= {floor}");
+        let mut condition = format!(
+            "name > {after} AND expires_at < {cutoff} AND expires_at < {now} AND fence <= {floor}"
+        );
         if let Some(through) = through {
             condition += &format!(" AND name <= {}", dialect.bytes(through));
         }
@@ -260,7 +291,7 @@ impl Table {
     /// Changes nothing, but needs every permission that locking does.
     pub fn rehearse(&self) -> String {
         let table = &self.name;
-        let columns = "name, stamp, expires_at, fence, journal";
+        let columns = COLUMNS.join(", ");
         format!(
             "INSERT INTO {table} ({columns}) SELECT {columns} FROM {table} WHERE false; \
              UPDATE {table} SET stamp = 0 WHERE false; DELETE FROM {table} WHERE false;"

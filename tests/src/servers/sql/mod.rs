@@ -32,6 +32,8 @@ pub struct Setup<'a> {
     pub tls: Option<&'a Certs>,
     /// Whether MariaDB or MySQL keeps a binary log, as one with replicas does.
     pub binary_log: bool,
+    /// Whether PostgreSQL runs under libfaketime, so that [`shift_clock`](SqlServer::shift_clock) works.
+    pub fake_clock: bool,
 }
 
 /// An empty database on loopback, whose administrator has no password.
@@ -79,6 +81,27 @@ impl SqlServer {
         };
         this.wait_until_ready();
         this
+    }
+
+    /// Starts an asynchronous standby of this PostgreSQL, from a copy of its files as they are now.
+    pub fn start_standby(&self) -> Self {
+        let port = free_port();
+        Self {
+            engine: Engine::Postgres,
+            port,
+            pooler: None,
+            server: postgres::start_standby(port, self.port),
+        }
+    }
+
+    /// Makes a standby a primary.
+    pub async fn promote(&self) {
+        self.execute("SELECT pg_promote()::text").await;
+    }
+
+    /// Sets the wall clock of a server with [`Setup::fake_clock`] this far ahead of the machine's.
+    pub fn shift_clock(&self, seconds: i64) {
+        postgres::shift_clock(&self.server, seconds);
     }
 
     /// Which database this is.

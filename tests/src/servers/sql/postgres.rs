@@ -12,6 +12,7 @@ use crate::process::{Server, Signal, find_program, find_program_in};
 
 /// Only the administrator gets in unchecked, so that tests can make roles that need a password.
 const ACCESS: &str = "host all postgres 127.0.0.1/32 trust
+host replication postgres 127.0.0.1/32 trust
 local all postgres trust
 host all all 127.0.0.1/32 scram-sha-256
 ";
@@ -21,10 +22,7 @@ pub(super) fn url(port: u16) -> String {
 }
 
 pub(super) fn start(port: u16, setup: Setup<'_>) -> Server {
-    // A kill would leave its shared memory behind.
-    let server = Server::new("postgres")
-        .unprivileged()
-        .stop_with(Signal::QUIT);
+    let server = new_server();
     let mut initdb = server.command(program("initdb"));
     initdb.args(["-D", "data", "-U", "postgres", "-A", "trust"]);
     server.run(initdb.args(["-E", "UTF8", "--no-locale", "--no-sync"]));
@@ -33,8 +31,41 @@ pub(super) fn start(port: u16, setup: Setup<'_>) -> Server {
         "data/pg_hba.conf",
         [by_certificate.unwrap_or(""), ACCESS].concat(),
     );
+    run(server, port, setup)
+}
 
+pub(super) fn start_standby(port: u16, primary: u16) -> Server {
+    let server = new_server();
+    let mut copy = server.command(program("pg_basebackup"));
+    copy.args(["-D", "data", "-d", &url(primary), "--write-recovery-conf"]);
+    server.run(copy.args(["--checkpoint=fast", "--no-sync"]));
+    run(server, port, Setup::default())
+}
+
+/// The file is replaced whole, since the server reads it each time that it reads the clock.
+pub(super) fn shift_clock(server: &Server, seconds: i64) {
+    let next = server.write("clock.next", format!("{seconds:+}\n"));
+    fs::rename(next, server.dir().join("clock")).expect("set the server's clock");
+}
+
+fn new_server() -> Server {
+    // A kill would leave its shared memory behind.
+    Server::new("postgres")
+        .unprivileged()
+        .stop_with(Signal::QUIT)
+}
+
+fn run(server: Server, port: u16, setup: Setup<'_>) -> Server {
     let mut command = server.command(program("postgres"));
+    if setup.fake_clock {
+        shift_clock(&server, 0);
+        command.env("LD_PRELOAD", libfaketime());
+        command.env("FAKETIME_TIMESTAMP_FILE", server.dir().join("clock"));
+        command.envs([
+            ("FAKETIME_NO_CACHE", "1"),
+            ("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
+        ]);
+    }
     command.args(["-D", "data", "-h", "127.0.0.1", "-p", &port.to_string()]);
     command.arg("-k").arg(server.dir());
     set(&mut command, "max_connections", "300");
@@ -84,6 +115,16 @@ log_disconnections = 0
 
 fn set(command: &mut Command, name: &str, value: impl std::fmt::Display) {
     command.args(["-c", &format!("{name}={value}")]);
+}
+
+/// Debian keeps it in a folder for the architecture.
+fn libfaketime() -> PathBuf {
+    let folders = fs::read_dir("/usr/lib").into_iter().flatten().flatten();
+    let folders = folders.map(|folder| folder.path());
+    let folders = folders.chain(["/usr/lib", "/usr/local/lib"].map(PathBuf::from));
+    let mut libraries = folders.map(|folder| folder.join("faketime/libfaketime.so.1"));
+    let library = libraries.find(|library| library.exists());
+    library.expect("libfaketime is missing; run scripts/install-tools")
 }
 
 /// Debian keeps the server's programs off `PATH`, in a folder for each version.

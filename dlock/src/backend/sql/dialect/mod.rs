@@ -8,10 +8,16 @@ pub use self::clash::{Clash, error_code};
 pub use self::creation::API_ROLES;
 use self::identifier::InvalidName;
 
+/// What each write to PostgreSQL starts with, by which its session can be found.
+pub const TAG: &str = "/* dlock */";
+
 /// A true condition that makes PostgreSQL's transaction wait for the disk and the standbys, even if
 /// `synchronous_commit` is off. It is part of each write, since a reload can change that setting.
 pub const COMMIT_DURABLY: &str = "(SELECT set_config('synchronous_commit', \
     replace(current_setting('synchronous_commit'), 'off', 'on'), true) IS NOT NULL)";
+
+/// What [`Dialect::server`] gives on a server that takes no writes.
+pub const READ_ONLY: &str = "read-only";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
@@ -93,6 +99,26 @@ impl Dialect {
                 "TIMESTAMPDIFF(MICROSECOND, TIMESTAMP'1970-01-01 00:00:00', UTC_TIMESTAMP(6))"
             }
             Self::Sqlite => "(CAST(round(unixepoch('subsec') * 1000) AS INTEGER) * 1000)",
+        }
+    }
+
+    /// One word that changes when the quoted `table` may have gone back in time, or else [`READ_ONLY`].
+    pub fn server(self, table: &str) -> String {
+        match self {
+            // A restore into a running server drops or truncates the table, which gives it a new file.
+            Self::Postgres => format!(
+                "CASE WHEN current_setting('transaction_read_only') = 'on' THEN '{READ_ONLY}' \
+                 ELSE concat((date_part('epoch', pg_postmaster_start_time()) * float8 '1e6')::bigint, \
+                 ':', pg_relation_filenode(to_regclass({}))) END",
+                self.text(table)
+            ),
+            // The session variable is set as the connection opens.
+            Self::MySql => format!(
+                "IF(concat(@@read_only) IN ('0', 'OFF'), \
+                 concat_ws(':', @@server_id, @dlock_server_start), '{READ_ONLY}')"
+            ),
+            // SQLite's own `.restore` raises it.
+            Self::Sqlite => "(SELECT schema_version FROM pragma_schema_version)".into(),
         }
     }
 

@@ -2,9 +2,9 @@
 
 use sqlx::{AssertSqlSafe, Connection as _, Row};
 
-use super::Target;
-use super::request::{Access, Request};
-use crate::backend::sql::dialect::{COMMIT_DURABLY, Dialect};
+use super::target::Target;
+use crate::backend::sql::dialect::{COMMIT_DURABLY, Dialect, TAG};
+use crate::backend::sql::request::{Ability, Access, Cells, Request};
 
 /// What a statement that stands alone needs of a PostgreSQL session.
 #[cfg(feature = "postgres")]
@@ -15,40 +15,33 @@ const SESSION: [(&str, &str); 8] = [
     ("plan_cache_mode", "force_generic_plan"),
     ("enable_seqscan", "off"),
     ("jit", "off"),
-    // A link that is cut within a request's last bytes leaves its rows locked until the server notices.
+    // A connection that is cut within a request's last bytes leaves its rows locked until the server notices.
     ("tcp_keepalives_idle", "10"),
     ("tcp_keepalives_interval", "2"),
     ("tcp_keepalives_count", "5"),
 ];
 
-/// A row of a result, as text.
-pub type Cells = Vec<Option<String>>;
-
-/// The most that a connection can do to make a write faster.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ability {
-    /// Nothing: MySQL, MariaDB before 10.6, and a PostgreSQL session that may be shared.
-    Scripts,
-    /// Have one statement write rows and return them.
-    Returning,
-    /// Keep such a statement prepared.
-    Prepared,
-}
+/// Notes when the MySQL server started, which is too slow to ask in each request.
+#[cfg(feature = "mysql")]
+const SERVER_START: &str = "SET @dlock_server_start = \
+    (SELECT UNIX_TIMESTAMP() - CAST(VARIABLE_VALUE AS SIGNED) \
+    FROM /*M! information_schema.GLOBAL_STATUS */ /*!50700 performance_schema.global_status */ \
+    WHERE VARIABLE_NAME = 'Uptime');";
 
 pub struct Connection {
     pub ability: Ability,
-    link: Link,
+    inner: AnyConnection,
     before_read: &'static str,
     before_write: String,
 }
 
-enum Link {
+enum AnyConnection {
     #[cfg(feature = "postgres")]
     Postgres(sqlx::PgConnection),
     #[cfg(feature = "mysql")]
     MySql(sqlx::MySqlConnection),
     #[cfg(feature = "sqlite")]
-    Sqlite(sqlx::SqliteConnection),
+    Sqlite(sqlx::SqliteConnection, super::file::OpenFile),
 }
 
 impl Connection {
@@ -59,19 +52,22 @@ impl Connection {
     /// ignore those, but unlike a `SET` they never reach its other clients.
     #[cfg_attr(not(feature = "postgres"), allow(unused_variables))]
     pub async fn open(target: &Target, own_session: bool) -> sqlx::Result<Self> {
-        let new = |link, before_read: &'static str| Self {
+        let new = |inner, before_read: &'static str| Self {
             ability: Ability::Scripts,
-            link,
+            inner,
             before_read,
             before_write: begin_durable(target.dialect()),
         };
         match target {
             #[cfg(feature = "postgres")]
             Target::Postgres(server) => {
-                let link = server
+                let inner = server
                     .connect(if own_session { &SESSION } else { &[] })
                     .await?;
-                let mut this = new(Link::Postgres(link), "SET LOCAL lock_timeout = 1000;");
+                let mut this = new(
+                    AnyConnection::Postgres(inner),
+                    "SET LOCAL lock_timeout = 1000;",
+                );
                 if own_session && this.answers("SHOW enable_seqscan", "off").await? {
                     this.ability = Ability::Prepared;
                 }
@@ -79,29 +75,46 @@ impl Connection {
             }
             #[cfg(feature = "mysql")]
             Target::MySql(server) => {
-                let mut this = new(Link::MySql(server.connect().await?), "");
+                let mut this = new(AnyConnection::MySql(server.connect().await?), "");
                 let settings = "SET autocommit = 1, completion_type = 0, sql_safe_updates = 0, \
                     sql_select_limit = 1000000, innodb_lock_wait_timeout = 1, lock_wait_timeout = 1; \
                     SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; SELECT 0 /*M!100600 + 1 */";
-                if this.answers(settings, "1").await? {
+                let is_recent_mariadb =
+                    match this.answers(&[SERVER_START, settings].concat(), "1").await {
+                        // A server that only speaks MySQL's protocol may not tell.
+                        Err(sqlx::Error::Database(_)) => this.answers(settings, "1").await,
+                        answer => answer,
+                    };
+                if is_recent_mariadb? {
                     this.ability = Ability::Prepared;
                 }
                 Ok(this)
             }
             #[cfg(feature = "sqlite")]
             Target::Sqlite(options) => {
-                let mut this = new(
-                    Link::Sqlite(sqlx::SqliteConnection::connect_with(options).await?),
-                    "",
-                );
+                let (inner, file) = super::file::open(options).await?;
+                let mut this = new(AnyConnection::Sqlite(inner, file), "");
                 this.ability = Ability::Prepared;
-                // The mode stays with the file, so one that is already in use is left as it is.
-                if this.answers("PRAGMA page_count", "0").await? {
-                    this.fetch("PRAGMA journal_mode = WAL".into()).await?;
-                }
                 Ok(this)
             }
         }
+    }
+
+    pub fn file_id(&self) -> u64 {
+        #[cfg(feature = "sqlite")]
+        #[allow(irrefutable_let_patterns, reason = "the others depend on features")]
+        if let AnyConnection::Sqlite(_, file) = &self.inner {
+            return file.id;
+        }
+        0
+    }
+
+    pub fn is_displaced(&self) -> bool {
+        #[cfg(feature = "sqlite")]
+        if matches!(&self.inner, AnyConnection::Sqlite(_, file) if file.is_displaced()) {
+            return true;
+        }
+        false
     }
 
     /// Sends the request in one message.
@@ -119,20 +132,20 @@ impl Connection {
         self.fetch(sql).await
     }
 
-    /// Ends the transaction that a failed script may have left. If the link is broken, the next use
+    /// Ends the transaction that a failed script may have left. If the connection is broken, the next use
     /// will say so.
     pub async fn roll_back(&mut self) {
         let _ = self.fetch("ROLLBACK".into()).await;
     }
 
     pub async fn close(self) {
-        let _ = match self.link {
+        let _ = match self.inner {
             #[cfg(feature = "postgres")]
-            Link::Postgres(link) => link.close().await,
+            AnyConnection::Postgres(inner) => inner.close().await,
             #[cfg(feature = "mysql")]
-            Link::MySql(link) => link.close().await,
+            AnyConnection::MySql(inner) => inner.close().await,
             #[cfg(feature = "sqlite")]
-            Link::Sqlite(link) => link.close().await,
+            AnyConnection::Sqlite(inner, _) => inner.close().await,
         };
     }
 
@@ -142,21 +155,23 @@ impl Connection {
 
     async fn fetch(&mut self, sql: String) -> sqlx::Result<Vec<Cells>> {
         let sql = sqlx::raw_sql(AssertSqlSafe(sql));
-        match &mut self.link {
+        match &mut self.inner {
             #[cfg(feature = "postgres")]
-            Link::Postgres(link) => to_cells(sql.fetch_all(link).await?, |text: String| text),
+            AnyConnection::Postgres(inner) => {
+                to_cells(sql.fetch_all(inner).await?, |text: String| text)
+            }
             #[cfg(feature = "mysql")]
-            Link::MySql(link) => to_cells(sql.fetch_all(link).await?, lossy),
+            AnyConnection::MySql(inner) => to_cells(sql.fetch_all(inner).await?, lossy),
             #[cfg(feature = "sqlite")]
-            Link::Sqlite(link) => to_cells(sql.fetch_all(link).await?, lossy),
+            AnyConnection::Sqlite(inner, _) => to_cells(sql.fetch_all(inner).await?, lossy),
         }
     }
 
     async fn fetch_prepared(&mut self, request: &Request<'_>) -> sqlx::Result<Vec<Cells>> {
-        match &mut self.link {
+        match &mut self.inner {
             #[cfg(feature = "postgres")]
-            Link::Postgres(link) => {
-                use super::request::Value;
+            AnyConnection::Postgres(inner) => {
+                use crate::backend::sql::request::Value;
 
                 let query = request.bound::<sqlx::Postgres>(|query, array| match array {
                     Value::Names(names) => query.bind(names),
@@ -164,17 +179,17 @@ impl Connection {
                     Value::Texts(texts) => query.bind(texts),
                     _ => query,
                 });
-                to_cells(query.fetch_all(link).await?, |text: String| text)
+                to_cells(query.fetch_all(inner).await?, |text: String| text)
             }
             #[cfg(feature = "mysql")]
-            Link::MySql(link) => {
+            AnyConnection::MySql(inner) => {
                 let query = request.bound(|query, _| query);
-                to_cells(query.fetch_all(link).await?, lossy)
+                to_cells(query.fetch_all(inner).await?, lossy)
             }
             #[cfg(feature = "sqlite")]
-            Link::Sqlite(link) => {
+            AnyConnection::Sqlite(inner, _) => {
                 let query = request.bound(|query, _| query);
-                to_cells(query.fetch_all(link).await?, lossy)
+                to_cells(query.fetch_all(inner).await?, lossy)
             }
         }
     }
@@ -184,7 +199,9 @@ fn begin_durable(dialect: Dialect) -> String {
     let begin = dialect.begin_write();
     match dialect {
         Dialect::Postgres => {
-            format!("{begin}; SET LOCAL lock_timeout = 1000; SELECT WHERE NOT {COMMIT_DURABLY};")
+            format!(
+                "{TAG} {begin}; SET LOCAL lock_timeout = 1000; SELECT WHERE NOT {COMMIT_DURABLY};"
+            )
         }
         Dialect::MySql | Dialect::Sqlite => format!("{begin};"),
     }

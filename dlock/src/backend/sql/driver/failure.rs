@@ -4,6 +4,7 @@ use std::io::ErrorKind;
 
 use sqlx::error::DatabaseError;
 
+use super::target::Target;
 use crate::backend::sql::dialect::{Dialect, error_code};
 use crate::backend::{StoreError, StoreErrorKind};
 
@@ -14,6 +15,8 @@ pub enum Cause {
     MissingTable,
     /// The session lacks a prepared statement, has it already, or may have no more. Nothing was committed.
     Preparation,
+    /// The SQLite file was deleted or replaced.
+    Displaced,
     /// A setting, a password or a permission.
     Config,
     Outage,
@@ -26,7 +29,8 @@ pub struct Failure {
 }
 
 impl Failure {
-    pub fn new(dialect: Dialect, error: sqlx::Error) -> Self {
+    pub fn new(target: &Target, error: sqlx::Error) -> Self {
+        let dialect = target.dialect();
         let cause = match &error {
             _ if dialect.clash(&error).is_some() => Cause::Contention,
             sqlx::Error::Database(error) => match dialect {
@@ -41,14 +45,27 @@ impl Failure {
         };
         let kind = match cause {
             Cause::Config | Cause::MissingTable => StoreErrorKind::Config,
-            Cause::Contention | Cause::Preparation | Cause::Outage => StoreErrorKind::Unavailable,
+            _ => StoreErrorKind::Unavailable,
         };
         let message = match &error {
             sqlx::Error::Database(error) => format!("the database said: {}", error.message()),
             error => error.to_string(),
         };
+        let message = match target {
+            #[cfg(feature = "sqlite")]
+            Target::Sqlite(options) => format!("{:?}: {message}", options.get_filename()),
+            #[allow(unreachable_patterns, reason = "the others depend on features")]
+            _ => message,
+        };
         let error = StoreError::with_source(kind, message, error);
         Self { cause, error }
+    }
+
+    pub fn displaced() -> Self {
+        Self {
+            cause: Cause::Displaced,
+            error: StoreError::unavailable("the SQLite file was deleted or replaced"),
+        }
     }
 
     pub fn timed_out() -> Self {

@@ -7,10 +7,11 @@
 mod connect;
 mod connection;
 mod failure;
-mod request;
+#[cfg(feature = "sqlite")]
+mod file;
 mod target;
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -21,17 +22,20 @@ use tokio::time::{Instant, sleep, timeout};
 #[cfg(feature = "postgres")]
 pub use self::connect::Postgres;
 use self::connection::Connection;
-pub use self::connection::{Ability, Cells};
 use self::failure::{Cause, Failure};
-pub use self::request::{Access, Request, Value};
 pub use self::target::Target;
 use super::append::Appends;
+use super::dialect::{Dialect, TAG};
+use super::request::{Ability, Access, Cells, Request};
 use super::shortcut::Shortcut;
 use super::table::{Row, Table};
 use crate::backend::{CONNECT_TIMEOUT, REQUEST_TIMEOUT, StoreError, locked};
 
-/// The connections that sweeps and inspection may use. Batches have their own, and so never queue.
-const SIDE_CONNECTIONS: usize = 2;
+/// Ends the PostgreSQL sessions of dlock that have waited for a standby for longer than their clients do.
+/// Such a session never notices that its client has gone, and no setting limits its wait.
+const END_ABANDONED_SESSIONS: &str = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity \
+    WHERE wait_event = 'SyncRep' AND usename = session_user \
+    AND query_start < now() - interval '1.5 s' AND query LIKE";
 
 pub struct Driver {
     pub table: Table,
@@ -40,7 +44,14 @@ pub struct Driver {
     /// Whether new connections are opened as sessions of their own.
     own_sessions: AtomicBool,
     idle: Mutex<Vec<Connection>>,
+    /// The one connection for sweeps and inspection. Batches have their own, and so never queue.
     side: Semaphore,
+    /// The one connection for reading the marker.
+    urgent: Semaphore,
+    /// The SQLite file that was opened last.
+    file_id: AtomicU64,
+    /// Whether a request has timed out, and may have left its session behind.
+    has_abandoned: AtomicBool,
 }
 
 impl Driver {
@@ -51,7 +62,10 @@ impl Driver {
             table,
             target,
             idle: Mutex::default(),
-            side: Semaphore::new(SIDE_CONNECTIONS),
+            side: Semaphore::new(1),
+            urgent: Semaphore::new(1),
+            file_id: AtomicU64::new(0),
+            has_abandoned: AtomicBool::new(false),
         }
     }
 
@@ -89,7 +103,7 @@ impl Driver {
                     }
                 }
                 _ if start.elapsed() >= REQUEST_TIMEOUT => return Err(failure.error),
-                Cause::Contention | Cause::Preparation => {
+                Cause::Contention | Cause::Preparation | Cause::Displaced => {
                     sleep(Duration::from_millis(fastrand::u64(..4))).await
                 }
                 // The server may have closed the connection while it was idle.
@@ -103,6 +117,21 @@ impl Driver {
     pub async fn run_aside(&self, access: Access, script: &str) -> Result<Vec<Cells>, StoreError> {
         let _permit = self.side.acquire().await;
         self.run(access, script).await
+    }
+
+    /// Runs a script that must queue neither behind batches nor behind sweeps.
+    pub async fn run_urgently(
+        &self,
+        access: Access,
+        script: &str,
+    ) -> Result<Vec<Cells>, StoreError> {
+        let _permit = self.urgent.acquire().await;
+        self.run(access, script).await
+    }
+
+    /// Tells the SQLite file from others that have had its path. It is zero for a server.
+    pub fn file_id(&self) -> u64 {
+        self.file_id.load(Relaxed)
     }
 
     /// As [`run_aside`](Self::run_aside), for a script that selects whole rows.
@@ -122,7 +151,7 @@ impl Driver {
     #[cfg(feature = "postgres")]
     async fn try_own_session(&self) -> bool {
         // This makes room for the new connection.
-        let _permits = self.side.acquire_many(SIDE_CONNECTIONS as u32).await;
+        let _permit = self.side.acquire().await;
         let mut spare = std::mem::take(&mut *self.idle());
         self.idle().extend(spare.pop());
         join_all(spare.into_iter().map(Connection::close)).await;
@@ -138,6 +167,9 @@ impl Driver {
     }
 
     pub async fn close(&self) {
+        if self.has_abandoned.load(Relaxed) {
+            let _ = self.run(Access::Read, "").await;
+        }
         let idle = std::mem::take(&mut *self.idle());
         join_all(idle.into_iter().map(Connection::close)).await;
     }
@@ -151,7 +183,7 @@ impl Driver {
             return Ok(true);
         };
         match cause {
-            Cause::Contention => Ok(false),
+            Cause::Contention | Cause::Displaced => Ok(false),
             Cause::Outage | Cause::Preparation => Err(error),
             Cause::Config | Cause::MissingTable => Err(StoreError::with_source(
                 error.kind(),
@@ -174,9 +206,7 @@ impl Driver {
             Some(connection) => connection,
             None => self.open().await?,
         };
-        let result = self
-            .bounded(connection.run(&request(connection.ability)))
-            .await;
+        let result = self.run_on(&mut connection, &request).await;
         if matches!(&result, Err(failure) if failure.cause == Cause::Preparation) {
             connection.ability = Ability::Returning;
         }
@@ -187,17 +217,46 @@ impl Driver {
                     .await
                     .is_ok()
             }
-            Err(Cause::Config | Cause::Outage) => false,
+            Err(Cause::Config | Cause::Outage | Cause::Displaced) => false,
         };
         if sound {
             if connection.ability != Ability::Scripts || !self.own_sessions.load(Relaxed) {
                 self.idle().push(connection);
             }
         } else {
-            // The others lead to the same server, which may have died or been demoted.
+            // The others lead to the same server, which may have died or been demoted, or they
+            // were idle for as long, and a NAT has dropped them too.
             self.idle().clear();
         }
         result
+    }
+
+    async fn run_on<'a>(
+        &self,
+        connection: &mut Connection,
+        request: impl Fn(Ability) -> Request<'a>,
+    ) -> Result<Vec<Cells>, Failure> {
+        if connection.is_displaced() {
+            return Err(Failure::displaced());
+        }
+        let request = request(connection.ability);
+        let run = async {
+            if self.has_abandoned.swap(false, Relaxed) {
+                let script = format!("{END_ABANDONED_SESSIONS} '{TAG}%';");
+                // If the connection is at fault, the request will say so.
+                let _ = connection.run(&Request::new(Access::Read, script)).await;
+            }
+            connection.run(&request).await
+        };
+        let result = timeout(REQUEST_TIMEOUT, run).await.map_err(|_| {
+            (self.has_abandoned).store(self.table.dialect == Dialect::Postgres, Relaxed);
+            Failure::timed_out()
+        })?;
+        // What a file says counts only if it was still in place afterwards.
+        if connection.is_displaced() {
+            return Err(Failure::displaced());
+        }
+        result.map_err(|error| Failure::new(&self.target, error))
     }
 
     async fn open(&self) -> Result<Connection, Failure> {
@@ -207,7 +266,7 @@ impl Driver {
         if own_session && !matches!(&opened, Ok(opened) if opened.ability == Ability::Prepared) {
             self.own_sessions.store(false, Relaxed);
         }
-        opened
+        opened.inspect(|opened| self.file_id.store(opened.file_id(), Relaxed))
     }
 
     /// Opening a connection takes many round trips, so it has longer than a request.
@@ -217,7 +276,7 @@ impl Driver {
     ) -> Result<T, Failure> {
         let result = timeout(CONNECT_TIMEOUT + REQUEST_TIMEOUT, open).await;
         let result = result.map_err(|_| Failure::timed_out())?;
-        result.map_err(|error| Failure::new(self.table.dialect, error))
+        result.map_err(|error| Failure::new(&self.target, error))
     }
 
     /// Gives up on a request after the time-out.
@@ -228,7 +287,7 @@ impl Driver {
         let result = timeout(REQUEST_TIMEOUT, request).await;
         result
             .map_err(|_| Failure::timed_out())?
-            .map_err(|error| Failure::new(self.table.dialect, error))
+            .map_err(|error| Failure::new(&self.target, error))
     }
 
     fn idle(&self) -> MutexGuard<'_, Vec<Connection>> {

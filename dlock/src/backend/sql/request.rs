@@ -5,6 +5,20 @@ use std::borrow::Cow;
 use sqlx::query::Query;
 use sqlx::{AssertSqlSafe, Database, Encode, Type};
 
+/// A row of a result, as text.
+pub type Cells = Vec<Option<String>>;
+
+/// The most that a connection can do to make a write faster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ability {
+    /// Nothing: MySQL, MariaDB before 10.6, and a PostgreSQL session that may be shared.
+    Scripts,
+    /// Have one statement write rows and return them.
+    Returning,
+    /// Keep such a statement prepared.
+    Prepared,
+}
+
 /// How to run a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
@@ -49,7 +63,7 @@ impl<'a> Request<'a> {
         }
     }
 
-    pub(super) fn bound<'q, D: Database>(
+    pub fn bound<'q, D: Database>(
         &'q self,
         bind_array: impl Fn(Bound<'q, D>, &'q Value<'q>) -> Bound<'q, D>,
     ) -> Bound<'q, D>
