@@ -11,16 +11,12 @@ use futures_util::future::join_all;
 use tokio::time::sleep;
 
 use crate::support::{
-    SHORT_LEASE, Waiter, connect, expect_busy, expect_unavailable, expect_working_locks, lock,
+    SHORT_LEASE, Waiter, config_error, connect, expect_busy, expect_unavailable,
+    expect_working_locks, lock, other_primary,
 };
 
 fn start() -> RedisCluster {
     RedisCluster::start(&RedisConfig::default(), 0)
-}
-
-fn other_primary<'a>(redis: &'a RedisCluster, than: &RedisServer) -> &'a RedisServer {
-    let other = redis.nodes.iter().find(|node| node.port() != than.port());
-    other.expect("three primaries")
 }
 
 #[tokio::test]
@@ -84,12 +80,16 @@ async fn a_silent_primary_stops_only_its_own_keys() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
-async fn a_grant_waits_for_the_shards_replica() {
+async fn a_grant_waits_for_the_shards_replica_if_the_url_says_so() {
     let redis = RedisCluster::start(&RedisConfig::default(), 1);
     let client = connect(&redis.url()).await;
-    let replica = redis.replica_of(redis.primary_of(redis.slot_of("lock:probe")));
+    let primary = redis.primary_of(redis.slot_of("lock:probe"));
+    let replica = redis.replica_of(primary);
+    lock(&client, "probe").await.unlock().await.unwrap();
+
+    let pinned = connect(&format!("{}?replicas=1", redis.url())).await;
     replica.process().freeze();
-    expect_unavailable(client.mutex("probe").try_lock().await);
+    expect_unavailable(pinned.mutex("probe").try_lock().await);
     replica.process().thaw();
     expect_working_locks(&redis.url()).await;
 }
@@ -198,4 +198,28 @@ async fn a_client_outlives_the_only_node_in_its_url() {
     replica.call::<()>(&["CLUSTER", "FAILOVER", "TAKEOVER"]);
     wait_until("the replica to take over", || replica.is_primary());
     assert!(lock(&client, "order").await.fence() > fence);
+}
+
+/// Valkey 9 has numbered databases on a cluster. `scripts/test-redis-versions` runs this on it.
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_database_number_is_used_where_a_cluster_has_it_and_refused_elsewhere() {
+    let setting: Vec<String> = RedisServer::start().call(&["CONFIG", "GET", "cluster-databases"]);
+    if setting.is_empty() {
+        let message = config_error(Client::connect(format!("{}/3", start().url())).await);
+        return assert!(message.contains("no database 3"), "{message}");
+    }
+    let redis = RedisCluster::start(&RedisConfig::default().set("cluster-databases 4"), 1);
+    for url in [redis.url(), redis.nodes[0].url()] {
+        let url = format!("{url}/3");
+        expect_working_locks(&url).await;
+        let (client, other) = (connect(&url).await, connect(&url).await);
+        let keys = ["{a}", "{b}", "{c}"];
+        let guard = client.mutex_all(keys).lock().await.unwrap();
+        join_all(keys.map(|key| expect_busy(&other, key))).await;
+        for primary in &redis.nodes[..3] {
+            assert!(primary.info("db3").is_some() && primary.info("db0").is_none());
+        }
+        guard.unlock().await.unwrap();
+    }
 }

@@ -1,15 +1,15 @@
 //! The conformance suite on each deployment.
 
-use std::net::Ipv4Addr;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use dlock_tests::conformance::{Deployment, Feature};
-use dlock_tests::proxy::Proxy;
 use dlock_tests::servers::redis::{
     RedisCluster, RedisConfig, RedisSentinel, RedisServer, RedlockNodes, ReplicatedRedis,
     with_parameters,
 };
+
+use crate::support::Links;
 
 fn is_fence_counter(name: &str) -> bool {
     name.ends_with("fence") && name.starts_with("lock:\u{FFFD}")
@@ -71,19 +71,12 @@ fn sentinel() {
 #[test]
 #[ignore = "needs redis-server"]
 fn cluster() {
-    // Nodes then name only each other's ports, so a client stays on the address of its own proxies.
-    let config = RedisConfig::default().set("cluster-preferred-endpoint-type unknown-endpoint");
-    let redis = RedisCluster::start(&config, 1);
-    let ports: Vec<_> = redis.nodes.iter().map(RedisServer::port).collect();
-    let (url, next_host) = (redis.url(), AtomicU8::new(2));
+    let redis = Arc::new(RedisCluster::start(&Links::cluster_config(), 1));
+    let (cluster, next_host) = (redis.clone(), AtomicU8::new(2));
     Deployment::new(redis.url())
         .linked(move || {
-            let host = Ipv4Addr::new(127, 0, 0, next_host.fetch_add(1, Relaxed));
-            let proxies = ports.iter().map(|&port| Proxy::start_beside(host, port));
-            (
-                url.replace("127.0.0.1", &host.to_string()),
-                proxies.collect(),
-            )
+            let links = Links::beside(&cluster, next_host.fetch_add(1, Relaxed));
+            (links.url, links.proxies)
         })
         .leftovers(move || without_counters(redis.keys()))
         .run();

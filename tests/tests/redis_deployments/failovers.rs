@@ -1,10 +1,7 @@
 //! Faults under load: no overlap, no falling fence, no stuck waiter, and no loss of a default lease.
 
-use std::panic::resume_unwind;
-use std::thread;
 use std::time::Duration;
 
-use dlock_tests::block_on;
 use dlock_tests::load::Load;
 use dlock_tests::process::wait_until;
 use dlock_tests::servers::redis::{
@@ -12,7 +9,7 @@ use dlock_tests::servers::redis::{
 };
 use tokio::time::{Instant, sleep_until};
 
-use crate::support::{SOON, Waiter, connect, expect_busy, lock, quick_failover};
+use crate::support::{SOON, Waiter, connect, expect_busy, lock, quick_failover, side_by_side};
 
 const DEFAULT_LEASE: Duration = Duration::from_secs(30);
 
@@ -21,38 +18,22 @@ const HELD: &str = "{a}held";
 const BUSY_KEYS: [&str; 4] = ["{a}0", "{a}1", "{b}", "{c}"];
 
 /// Causes a fault under load, with one hold and its waiter in place from before until a lease after.
-fn survive(url: &str, fault: impl FnOnce(&Load) + Send) {
-    block_on(async {
-        let (holder, other) = (connect(url).await, connect(url).await);
-        let guard = lock(&holder, HELD).await;
-        let waiter = Waiter::queue(&other, HELD).await;
-        let load = Load::start(url, BUSY_KEYS, DEFAULT_LEASE);
+async fn survive(url: &str, fault: impl FnOnce(&Load) + Send) {
+    let (holder, other) = (connect(url).await, connect(url).await);
+    let guard = lock(&holder, HELD).await;
+    let waiter = Waiter::queue(&other, HELD).await;
+    let load = Load::start(url, BUSY_KEYS, DEFAULT_LEASE);
 
-        fault(&load);
-        // Only a renewal that was confirmed after the fault can keep the hold until then.
-        let proof = Instant::now() + DEFAULT_LEASE;
-        load.expect_progress(SOON);
-        assert_eq!(load.finish().losses, 0);
-        expect_busy(&connect(url).await, HELD).await;
+    fault(&load);
+    // Only a renewal that was confirmed after the fault can keep the hold until then.
+    let proof = Instant::now() + DEFAULT_LEASE;
+    load.expect_progress(SOON);
+    assert_eq!(load.finish().losses, 0);
+    expect_busy(&connect(url).await, HELD).await;
 
-        sleep_until(proof).await;
-        let heir = waiter.takes_over_from(guard).await;
-        heir.unlock().await.expect("unlock");
-    });
-}
-
-/// Runs scenarios side by side, since each spends most of its time waiting out a lease.
-macro_rules! side_by_side {
-    ($($scenario:ident),+ $(,)?) => {
-        let spawn = |name: &str, scenario: fn()| {
-            let thread = thread::Builder::new().name(name.into());
-            thread.spawn(scenario).expect("spawn a scenario")
-        };
-        let outcomes = [$(spawn(stringify!($scenario), $scenario)),+].map(|thread| thread.join());
-        for outcome in outcomes {
-            outcome.unwrap_or_else(|panic| resume_unwind(panic));
-        }
-    };
+    sleep_until(proof).await;
+    let heir = waiter.takes_over_from(guard).await;
+    heir.unlock().await.expect("unlock");
 }
 
 #[test]
@@ -79,17 +60,18 @@ fn cluster_failovers_and_resharding() {
 }
 
 /// The new primary is left with no replica.
-fn sentinel_primary_dies() {
+async fn sentinel_primary_dies() {
     let redis = RedisSentinel::start(&quick_failover(), 1);
     survive(&redis.url(), |_| {
         let old = redis.primary();
         old.process().kill();
         redis.wait_for_failover(old);
-    });
+    })
+    .await;
 }
 
 /// Its sockets stay open, and it wakes up still taking itself for the primary.
-fn sentinel_primary_hangs() {
+async fn sentinel_primary_hangs() {
     let redis = RedisSentinel::start(&quick_failover().proxied(), 2);
     let connections = || -> usize {
         let all = redis.servers.iter().chain(&redis.sentinels);
@@ -104,34 +86,36 @@ fn sentinel_primary_hangs() {
         let rate = (connections() - before) as f64 / start.elapsed().as_secs_f64();
         assert!(rate < 100.0, "a storm of {rate:.0} connections a second");
         old.process().thaw();
-    });
+    })
+    .await;
 }
 
 /// For some seconds there are two primaries, since Sentinel does not tell the old one at once.
-fn sentinel_primary_is_replaced_by_hand() {
+async fn sentinel_primary_is_replaced_by_hand() {
     let redis = RedisSentinel::start(&RedisConfig::default(), 1);
     survive(&redis.url(), |_| {
         redis.fail_over();
-    });
+    })
+    .await;
 }
 
-fn redlock_survives(fault: impl FnOnce(&RedisServer) + Send) {
+async fn redlock_survives(fault: impl FnOnce(&RedisServer) + Send) {
     let redis = RedlockNodes::start(&RedisConfig::default(), 3);
     redis.wait_until_older_than(DEFAULT_LEASE);
     let url = with_parameters(&redis.url(), "max_lease=30s");
-    survive(&url, |_| fault(&redis.nodes[0]));
+    survive(&url, |_| fault(&redis.nodes[0])).await;
 }
 
-fn redlock_node_dies() {
-    redlock_survives(|node| node.process().kill());
+async fn redlock_node_dies() {
+    redlock_survives(|node| node.process().kill()).await;
 }
 
-fn redlock_node_hangs() {
-    redlock_survives(|node| node.process().freeze());
+async fn redlock_node_hangs() {
+    redlock_survives(|node| node.process().freeze()).await;
 }
 
 /// The fault is given the primary that has the long hold.
-fn cluster_survives(
+async fn cluster_survives(
     config: RedisConfig,
     fault: impl FnOnce(&RedisCluster, &RedisServer, &Load) + Send,
 ) {
@@ -140,34 +124,38 @@ fn cluster_survives(
     survive(&redis.url(), |load| {
         assert!(primary.keys().contains(&format!("lock:{HELD}")));
         fault(&redis, primary, load);
-    });
+    })
+    .await;
 }
 
-fn cluster_primary_dies() {
+async fn cluster_primary_dies() {
     cluster_survives(quick_failover(), |redis, primary, _| {
         let replica = redis.replica_of(primary);
         primary.process().kill();
         wait_until("the replica to take over", || replica.is_primary());
-    });
+    })
+    .await;
 }
 
-fn cluster_primary_hangs() {
+async fn cluster_primary_hangs() {
     cluster_survives(quick_failover(), |redis, primary, load| {
         let replica = redis.replica_of(primary);
         primary.process().freeze();
         wait_until("the replica to take over", || replica.is_primary());
         load.expect_progress(SOON);
         primary.process().thaw();
-    });
+    })
+    .await;
 }
 
-fn cluster_primary_is_replaced_by_hand() {
+async fn cluster_primary_is_replaced_by_hand() {
     cluster_survives(RedisConfig::default(), |redis, primary, _| {
         redis.fail_over(primary);
-    });
+    })
+    .await;
 }
 
-fn cluster_slot_moves() {
+async fn cluster_slot_moves() {
     cluster_survives(RedisConfig::default(), |redis, first, load| {
         let others = redis.nodes[..3]
             .iter()
@@ -176,5 +164,6 @@ fn cluster_slot_moves() {
             redis.move_slot(redis.slot_of(HELD), primary, Duration::from_millis(100));
             load.expect_progress(SOON);
         }
-    });
+    })
+    .await;
 }

@@ -1,12 +1,14 @@
 //! Redlock: a majority of independent nodes decides.
 
+use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use dlock::{Client, Error};
 use dlock_tests::process::wait_until;
 use dlock_tests::proxy::{Direction, Proxy};
 use dlock_tests::servers::redis::{RedisConfig, RedisServer, RedlockNodes, with_parameters};
-use tokio::time::timeout;
+use futures_util::future::join_all;
+use tokio::time::{sleep, timeout};
 
 use crate::support::{SHORT_LEASE, SOON, config_error, expect_busy, expect_unavailable, lock};
 
@@ -230,4 +232,47 @@ async fn what_redlock_cannot_keep_safe_is_refused() {
         let ports = [redis.nodes[0].port(), second, redis.nodes[1].port()];
         config_error(Client::connect(redis.url_at(&ports)).await);
     }
+}
+
+/// Each host is nearest to another server, so each wins one vote. New servers must all agree.
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn exactly_one_of_three_hosts_runs_when_the_vote_is_split() {
+    let redis = RedlockNodes::start(&RedisConfig::default(), 3);
+    let (mut links, mut hosts) = (Vec::new(), Vec::new());
+    for nearest in redis.ports() {
+        let own = redis.ports().into_iter().map(|port| {
+            let link = Proxy::start(port);
+            let delay = if port == nearest { 0 } else { 1 };
+            link.delay(Direction::Both, Duration::from_millis(delay));
+            link
+        });
+        let own: Vec<_> = own.collect();
+        let ports: Vec<_> = own.iter().map(Proxy::port).collect();
+        hosts.push(connect(&redis.url_at(&ports)).await);
+        links.push(own);
+    }
+    let expect_one_run_each_tick = async |name: &str| {
+        for tick in 0..30 {
+            let (key, runs, refusals) = (format!("{name}:{tick}"), Cell::new(0), Cell::new(0));
+            let job = async || {
+                runs.set(runs.get() + 1);
+                while runs.get() + refusals.get() < 3 {
+                    sleep(Duration::from_millis(1)).await;
+                }
+                Ok::<_, Error>(())
+            };
+            join_all(hosts.iter().map(async |host| {
+                let outcome = host.mutex(&key).try_run(|_| job()).await.unwrap();
+                refusals.set(refusals.get() + u32::from(outcome.is_none()));
+            }))
+            .await;
+            assert_eq!(runs.get(), 1, "{key}");
+        }
+    };
+    expect_one_run_each_tick("new").await;
+    redis.wait_until_older_than(SHORT_LEASE);
+    expect_one_run_each_tick("old").await;
+    redis.nodes[0].process().kill();
+    expect_one_run_each_tick("one-down").await;
 }

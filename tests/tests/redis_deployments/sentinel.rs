@@ -7,7 +7,7 @@ use dlock_tests::process::wait_until;
 use dlock_tests::servers::redis::{RedisConfig, RedisSentinel};
 
 use crate::support::{
-    SHORT_LEASE, config_error, connect, expect_unavailable, expect_working_locks, lock,
+    Links, SHORT_LEASE, config_error, connect, expect_unavailable, expect_working_locks, lock,
     quick_failover,
 };
 
@@ -104,16 +104,10 @@ async fn a_primary_that_only_clients_can_reach_grants_nothing() {
 #[ignore = "needs redis-server"]
 async fn a_cut_off_primary_grants_and_renews_nothing() {
     let redis = RedisSentinel::start(&quick_failover(), 1);
-    let links: Vec<_> = (redis.sentinels.iter())
-        .map(|sentinel| dlock_tests::proxy::Proxy::start(sentinel.port()))
-        .collect();
-    let mut url = redis.url();
-    for (sentinel, link) in redis.sentinels.iter().zip(&links) {
-        url = url.replace(
-            &format!(":{}", sentinel.port()),
-            &format!(":{}", link.port()),
-        );
-    }
+    let Links {
+        url,
+        proxies: links,
+    } = Links::in_front_of(&redis.sentinels, &redis.url());
     let stranded = connect(&url).await;
     let guard = stranded.mutex("held").lease(SHORT_LEASE).lock().await;
     let guard = guard.unwrap();

@@ -2,12 +2,14 @@
 
 use std::fmt::Debug;
 use std::fs;
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use dlock::{Client, Error, Guard};
 use dlock_tests::interop::Peer;
 use dlock_tests::process::wait_until;
-use dlock_tests::servers::redis::RedisConfig;
+use dlock_tests::proxy::Proxy;
+use dlock_tests::servers::redis::{RedisCluster, RedisConfig, RedisServer};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
@@ -59,6 +61,67 @@ pub fn config_error(outcome: Result<impl Debug, Error>) -> String {
     match outcome {
         Err(error @ Error::Config { .. }) => error.to_string(),
         other => panic!("expected a Config error, got {other:?}"),
+    }
+}
+
+/// Runs async scenarios on a thread each, since they spend most of their time waiting.
+macro_rules! side_by_side {
+    ($($scenario:ident),+ $(,)?) => {
+        let spawn = |name: &str, scenario: fn()| {
+            let thread = std::thread::Builder::new().name(name.into());
+            thread.spawn(scenario).expect("spawn a scenario")
+        };
+        let threads = [$(spawn(stringify!($scenario), || dlock_tests::block_on($scenario()))),+];
+        for outcome in threads.map(|thread| thread.join()) {
+            outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        }
+    };
+}
+pub(crate) use side_by_side;
+
+pub fn other_primary<'a>(redis: &'a RedisCluster, than: &RedisServer) -> &'a RedisServer {
+    let other = redis.nodes.iter().find(|node| node.port() != than.port());
+    other.expect("three primaries")
+}
+
+/// One client's own links to several servers.
+pub struct Links {
+    pub url: String,
+    pub proxies: Vec<Proxy>,
+}
+
+impl Links {
+    /// For servers that `url` names.
+    pub fn in_front_of<'a>(servers: impl IntoIterator<Item = &'a RedisServer>, url: &str) -> Self {
+        let (mut url, mut proxies) = (url.to_owned(), Vec::new());
+        for server in servers {
+            let proxy = Proxy::start(server.port());
+            url = url.replace(
+                &format!(":{}", server.port()),
+                &format!(":{}", proxy.port()),
+            );
+            proxies.push(proxy);
+        }
+        Self { url, proxies }
+    }
+
+    /// Nodes then name only each other's ports, so a client stays on the address of its own links.
+    pub fn cluster_config() -> RedisConfig {
+        RedisConfig::default().set("cluster-preferred-endpoint-type unknown-endpoint")
+    }
+
+    /// For a cluster with [`cluster_config`](Self::cluster_config), on the loopback address `127.0.0.host`.
+    pub fn beside(redis: &RedisCluster, host: u8) -> Self {
+        let host = Ipv4Addr::new(127, 0, 0, host);
+        let proxies = (redis.nodes.iter()).map(|node| Proxy::start_beside(host, node.port()));
+        Self {
+            url: redis.url().replace("127.0.0.1", &host.to_string()),
+            proxies: proxies.collect(),
+        }
+    }
+
+    pub fn each(&self, change: impl Fn(&Proxy)) {
+        self.proxies.iter().for_each(change);
     }
 }
 

@@ -114,6 +114,8 @@ pub(super) struct Fences {
 #[derive(Clone, Debug)]
 pub(super) struct Refusal {
     pub holder: Option<Process>,
+    /// The owner of that hold, if dlock wrote it.
+    pub owner: Option<Owner>,
     pub retry_in: Duration,
     pub free_in: Option<Duration>,
     /// Another library holds the key.

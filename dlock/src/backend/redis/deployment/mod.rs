@@ -5,7 +5,9 @@ mod redlock;
 mod sentinel;
 mod survey;
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
+use std::time::Duration;
 
 use self::cluster::Cluster;
 use self::redlock::Redlock;
@@ -51,35 +53,31 @@ impl Deployment {
                 Self::Cluster(Cluster::connect(shared, seeds.clone()).await?)
             }
             Topology::Redlock { servers, max_lease } => {
-                Self::Redlock(Redlock::new(shared, servers.clone(), *max_lease))
+                Self::Redlock(Redlock::new(shared, servers.clone(), *max_lease)?)
             }
         })
     }
 
     /// Gives one answer for each step.
     pub async fn run(&self, steps: Vec<Step>) -> Result<Vec<Answer>, StoreError> {
-        let (outcomes, confirmation) = match self {
+        match self {
             Self::Primary(node) => {
                 let report = node.perform(&steps, Delivery::Together).await?;
                 let confirmation = report.confirmation(0);
-                (report.outcomes, confirmation)
+                Ok(report.into_answers(confirmation))
             }
-            Self::Cluster(cluster) => (cluster.run(steps).await, None),
-            Self::Redlock(redlock) => (redlock.run(steps).await?, None),
-        };
-        let answer = |outcome| Answer {
-            outcome,
-            confirmation,
-        };
-        Ok(outcomes.into_iter().map(answer).collect())
+            Self::Cluster(cluster) => Ok(cluster.run(steps).await),
+            Self::Redlock(redlock) => redlock.run(steps).await,
+        }
     }
 
     pub async fn confirm(&self, epoch: Epoch) -> Result<Confirmation, StoreError> {
-        let confirmation = match self {
-            Self::Primary(node) => node.confirm().await?.confirmation(epoch.shard),
-            Self::Cluster(_) | Self::Redlock(_) => None,
-        };
-        confirmation.ok_or_else(|| StoreError::unsupported("this store has no grace period"))
+        match self {
+            Self::Primary(node) => (node.confirm().await?.confirmation(epoch.shard))
+                .ok_or_else(|| StoreError::unsupported("this store has no grace period")),
+            Self::Cluster(cluster) => cluster.confirm(epoch).await,
+            Self::Redlock(redlock) => redlock.confirm(epoch).await,
+        }
     }
 
     pub async fn close(&self) {
@@ -95,6 +93,29 @@ impl Deployment {
             Self::Redlock(redlock) => redlock.nodes(),
         }
     }
+}
+
+/// Confirms nothing, and has the epoch's holds renewed.
+fn renew_instead(epoch: Epoch) -> Confirmation {
+    let id = fastrand::u64(..);
+    Confirmation::new(Epoch { id, ..epoch }, Duration::ZERO)
+}
+
+/// An epoch's id that changes when either part does.
+fn combine_ids(first: u64, second: u64) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one((first, second))
+}
+
+/// How long a supervisor relies on its last verdict on a primary. A confirmation is only as fresh as that
+/// verdict, so trust must end early in the grace period.
+fn verdict_lifetime(is_trusted: bool, grace: Duration) -> Duration {
+    const LONGEST: Duration = Duration::from_secs(1);
+    let trust = if grace.is_zero() {
+        LONGEST
+    } else {
+        LONGEST.min(grace / 5)
+    };
+    if is_trusted { trust } else { trust / 4 }
 }
 
 /// Of several servers' failures, one that will not pass by itself, or else the first.

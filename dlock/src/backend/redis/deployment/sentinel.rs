@@ -2,30 +2,29 @@
 //!
 //! A primary whose replicas all confirm a write has not been replaced, since its successor is one of
 //! them. Once one is missing, a majority of the Sentinels must vouch for the primary: the replicas that
-//! remain may be cut off with it.
+//! remain may be cut off with it. A confirmation then dates from when the Sentinels were asked.
 
 use std::collections::HashMap;
+use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use redis::Value;
-use tokio::time::timeout_at;
+use tokio::time::{timeout, timeout_at};
 
-use super::most_telling;
+use super::{most_telling, verdict_lifetime};
 use crate::backend::redis::config::{Address, Login};
 use crate::backend::redis::node::{Acks, Session, Supervisor};
 use crate::backend::redis::transport::{Connection, command};
 use crate::backend::redis::{Shared, errors, locked};
-use crate::backend::{REQUEST_TIMEOUT, StoreError, async_trait};
+use crate::backend::{CONNECT_TIMEOUT, StoreError, async_trait};
 
 /// How long the other Sentinels are waited for once enough have answered.
 const LINGER: Duration = Duration::from_millis(250);
-/// How long their answers are relied on.
-const SURVEY_LIFETIME: Duration = Duration::from_secs(1);
-/// The same for answers that stop a primary from being used.
-const DOUBT_LIFETIME: Duration = Duration::from_millis(100);
+/// How long a connection that was kept has to answer, before a new one is tried beside it.
+const HEAD_START: Duration = Duration::from_millis(300);
 /// A Sentinel pings every second, and cannot vouch for a primary that has not answered for this long.
 const SILENCE_MILLIS: u64 = 2500;
 
@@ -92,24 +91,36 @@ impl Supervisor for Sentinels {
         }
     }
 
-    async fn vouch_for(&self, session: &Session, acks: Acks) -> Result<(), StoreError> {
-        if acks.replicas >= locked(&self.roster).replicas.max(1) {
-            return Ok(());
+    fn can_vouch(&self) -> bool {
+        true
+    }
+
+    async fn vouch_for(
+        &self,
+        session: &Session,
+        acks: Acks,
+    ) -> Result<Option<Instant>, StoreError> {
+        if acks.replicas >= locked(&self.roster).expect_replicas(acks.connected) {
+            return Ok(None);
         }
         let mut last = self.last_survey.lock().await;
         if let Some(survey) = last.as_ref().filter(|survey| survey.asked >= acks.since) {
             let verdict = survey.judge(session);
-            let lifetime = if verdict.is_ok() {
-                SURVEY_LIFETIME
-            } else {
-                DOUBT_LIFETIME
-            };
+            let lifetime = verdict_lifetime(verdict.is_ok(), self.shared.config.grace);
             if survey.answered.elapsed() < lifetime {
-                return verdict;
+                return verdict.map(Some);
             }
         }
-        last.insert(self.survey(|majority| majority).await)
-            .judge(session)
+        let survey = last.insert(self.survey(|majority| majority).await);
+        survey.judge(session).map(Some)
+    }
+}
+
+impl Roster {
+    /// How many replicas must acknowledge a write to show that none has been promoted.
+    fn expect_replicas(&mut self, connected: usize) -> usize {
+        self.replicas = self.replicas.max(connected);
+        self.replicas.max(1)
     }
 }
 
@@ -122,7 +133,7 @@ impl Sentinels {
         let mut majority = group.len() / 2 + 1;
         let mut answers: FuturesUnordered<_> = group.iter().map(|at| self.ask(at)).collect();
         let (mut views, mut failures) = (Vec::new(), Vec::new());
-        let mut deadline = asked + REQUEST_TIMEOUT;
+        let mut deadline = asked + CONNECT_TIMEOUT;
         loop {
             if views.len() >= enough(majority) {
                 deadline = deadline.min(Instant::now() + LINGER);
@@ -153,25 +164,34 @@ impl Sentinels {
         }
     }
 
-    async fn ask(&self, sentinel: &Address) -> Result<View, StoreError> {
-        // It is put back only once it has answered, so a silent connection is not used again.
-        let kept = locked(&self.roster).connections.remove(sentinel);
-        let questions = || {
-            ["GET-MASTER-ADDR-BY-NAME", "MASTER", "SENTINELS"]
-                .map(|question| command(&["SENTINEL", question, &self.name]))
+    /// Gives the replies, and the connection that brought them. A kept one may have been dropped on the way
+    /// while it was idle, so it is not the only one that is tried.
+    async fn question(&self, sentinel: &Address) -> Result<([Value; 3], Connection), StoreError> {
+        let over = async |connection: Connection| {
+            let questions = ["GET-MASTER-ADDR-BY-NAME", "MASTER", "SENTINELS"]
+                .map(|question| command(&["SENTINEL", question, &self.name]));
+            Ok((connection.ask(questions).await?, connection))
         };
-        let mut answered = None;
-        if let Some(connection) = kept {
-            answered = connection.ask(questions()).await.ok().zip(Some(connection));
+        let mut over_new = pin!(async {
+            let tls = self.shared.config.tls.as_ref();
+            over(Connection::open(sentinel, tls, &self.login, || ()).await?).await
+        });
+        let Some(kept) = locked(&self.roster).connections.remove(sentinel) else {
+            return over_new.await;
+        };
+        let mut over_kept = pin!(over(kept));
+        match timeout(HEAD_START, &mut over_kept).await {
+            Ok(Ok(answer)) => Ok(answer),
+            Ok(Err(_)) => over_new.await,
+            Err(_) => tokio::select! {
+                Ok(answer) = over_kept => Ok(answer),
+                answer = &mut over_new => answer,
+            },
         }
-        let ([primary, state, peers], connection) = match answered {
-            Some(answered) => answered,
-            None => {
-                let tls = self.shared.config.tls.as_ref();
-                let connection = Connection::open(sentinel, tls, &self.login, || ()).await?;
-                (connection.ask(questions()).await?, connection)
-            }
-        };
+    }
+
+    async fn ask(&self, sentinel: &Address) -> Result<View, StoreError> {
+        let ([primary, state, peers], connection) = self.question(sentinel).await?;
         match &primary {
             Value::Nil => {
                 return Err(StoreError::config(format!(
@@ -221,7 +241,8 @@ impl Survey {
         self.views.iter().max_by_key(|view| view.epoch)
     }
 
-    fn judge(&self, session: &Session) -> Result<(), StoreError> {
+    /// Says when the server was known to be the primary.
+    fn judge(&self, session: &Session) -> Result<Instant, StoreError> {
         let address = session.connection.address();
         let naming_it = self.views.iter().filter(|view| view.primary == *address);
         let problem = if self.newest().is_some_and(|view| view.primary != *address) {
@@ -234,7 +255,7 @@ impl Survey {
         } else if naming_it.filter(|view| !view.is_out_of_touch).count() < self.majority {
             "is missing a replica, and no majority of Sentinels vouches for it"
         } else {
-            return Ok(());
+            return Ok(self.asked);
         };
         Err(StoreError::unavailable(format!(
             "the primary at {address} {problem}"

@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use redis::Value;
 
+/// A healthy replica reports every second, and `INFO` rounds the time since to whole seconds.
+const SILENT_LAG: u64 = 3;
+
 /// The parts of `INFO` that matter to locks.
 #[derive(Clone, Debug, Default)]
 pub(in crate::backend::redis) struct Facts {
@@ -13,8 +16,7 @@ pub(in crate::backend::redis) struct Facts {
     pub uptime: Duration,
     pub is_replica: bool,
     pub is_clustered: bool,
-    /// The replicas that have finished their first copy.
-    pub replicas: usize,
+    pub replicas: ReplicaCounts,
     /// It says that it has no memory limit, or the policy `noeviction`.
     pub never_evicts: bool,
     /// Its policy is one of `allkeys-*`, which also take keys that do not expire.
@@ -22,6 +24,27 @@ pub(in crate::backend::redis) struct Facts {
     pub appends_to_disk: bool,
     /// Its last snapshot, or write to the append-only file, failed.
     pub cannot_save: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(in crate::backend::redis) struct ReplicaCounts {
+    /// Those that have acknowledged a write. One that is still loading has not, nor has a tool that only
+    /// reads the stream.
+    pub connected: usize,
+    /// Those of them that have not been heard from for seconds.
+    pub silent: usize,
+}
+
+impl ReplicaCounts {
+    /// Takes in a line such as `ip=10.0.0.2,port=6379,state=online,offset=42,lag=0`.
+    fn add(&mut self, line: &str) {
+        let field = |name| line.split(',').find_map(|field| field.strip_prefix(name));
+        if field("state=") == Some("online") && field("offset=") != Some("0") {
+            let lag = field("lag=").and_then(|lag| lag.parse().ok());
+            self.connected += 1;
+            self.silent += usize::from(lag >= Some(SILENT_LAG));
+        }
+    }
 }
 
 impl Facts {
@@ -51,9 +74,7 @@ impl Facts {
                     facts.cannot_save |= value != "ok"
                 }
                 "aof_enabled" => facts.appends_to_disk = value == "1",
-                _ if name.starts_with("slave") && value.contains("state=online") => {
-                    facts.replicas += 1;
-                }
+                _ if name.starts_with("slave") => facts.replicas.add(value),
                 _ => {}
             }
         }

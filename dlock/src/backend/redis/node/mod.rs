@@ -17,7 +17,7 @@ use self::session::Performed;
 pub(super) use self::session::Session;
 pub(super) use self::supervisor::Supervisor;
 use super::config::Address;
-use super::step::{Action, Outcome, Step};
+use super::step::{Action, Answer, Outcome, Step};
 use super::transport::command;
 use super::{Shared, locked};
 use crate::backend::{Confirmation, Epoch, Key, StoreError, StoreErrorKind};
@@ -32,7 +32,7 @@ pub(super) struct Node {
     /// Sets its channels apart from those of other nodes that share its messages. Usually empty.
     id: String,
     /// The slot in which a node of a cluster keeps its marker. Without one, it has no marker.
-    marker_slot: Option<usize>,
+    pub marker_slot: Option<usize>,
     session: Mutex<Option<Arc<Session>>>,
     /// Held while connecting. It keeps the last failure.
     connecting: tokio::sync::Mutex<Option<(Instant, StoreError)>>,
@@ -51,14 +51,26 @@ pub(super) struct Report {
     /// reach it, or was not vouched for.
     pub epoch: Option<u64>,
     pub session: Arc<Session>,
+    /// How long before the request the server was last known to be the primary.
+    evidence_age: Duration,
 }
 
 impl Report {
-    /// `None` if there is no grace period. Without an epoch, it is valid for no time, so holds are in doubt.
+    /// `None` if there is no grace period. A renewal needs no marker to show that its hold is there, so
+    /// without an epoch it gets an id that no later confirmation will match.
     pub fn confirmation(&self, shard: u32) -> Option<Confirmation> {
         let grace = self.session.shared.config.grace;
-        let (id, valid_for) = self.epoch.map_or((0, Duration::ZERO), |id| (id, grace));
+        let id = self.epoch.unwrap_or_else(|| fastrand::u64(..));
+        let valid_for = grace.saturating_sub(self.evidence_age);
         (!grace.is_zero()).then(|| Confirmation::new(Epoch { shard, id }, valid_for))
+    }
+
+    pub fn into_answers(self, confirmation: Option<Confirmation>) -> Vec<Answer> {
+        let answer = |outcome| Answer {
+            outcome,
+            confirmation,
+        };
+        self.outcomes.into_iter().map(answer).collect()
     }
 }
 
@@ -133,6 +145,7 @@ impl Node {
 
     /// As [`run`](Self::run), with the epoch and the session that answered.
     pub async fn perform(&self, steps: &[Step], delivery: Delivery) -> Result<Report, StoreError> {
+        let asked = Instant::now();
         let session = self.session().await?;
         let Performed {
             mut outcomes,
@@ -142,10 +155,11 @@ impl Node {
         } = (session.run(steps, delivery).await).inspect_err(|_| session.retire())?;
         let trusted = match (acks, &self.location) {
             (Ok(acks), Location::Supervised(supervisor)) => {
-                supervisor.vouch_for(&session, acks).await
+                let verdict = supervisor.vouch_for(&session, acks).await;
+                verdict.inspect_err(|_| locked(&session.replicas).wait_for_all_again())
             }
             (Err(error), _) if error.kind() == StoreErrorKind::Config => return Err(error),
-            (acks, _) => acks.map(drop),
+            (acks, _) => acks.map(|_| None),
         };
         if steps.is_empty() {
             trusted.clone()?;
@@ -179,21 +193,23 @@ impl Node {
             outcomes,
             epoch: epoch.filter(|_| trusted.is_ok()),
             session,
+            evidence_age: asked.saturating_duration_since(trusted.ok().flatten().unwrap_or(asked)),
         })
     }
 
+    /// The session that a request would use now, unless it would have to connect.
+    pub fn live_session(&self) -> Option<Arc<Session>> {
+        let session = locked(&self.session).clone();
+        session.filter(|session| session.is_alive())
+    }
+
     pub async fn session(&self) -> Result<Arc<Session>, StoreError> {
-        let alive = || {
-            locked(&self.session)
-                .clone()
-                .filter(|session| session.is_alive())
-        };
-        if let Some(session) = alive() {
+        if let Some(session) = self.live_session() {
             return Ok(session);
         }
         let asked = Instant::now();
         let mut failure = self.connecting.lock().await;
-        if let Some(session) = alive() {
+        if let Some(session) = self.live_session() {
             return Ok(session);
         }
         if let Some((at, error)) = &*failure
@@ -216,6 +232,10 @@ impl Node {
             Location::Fixed(address) => address.clone(),
             Location::Supervised(supervisor) => supervisor.find_primary().await?,
         };
-        Session::open(&self.shared, &address, &self.id, self.marker_slot).await
+        let session = Session::open(&self.shared, &address, &self.id, self.marker_slot).await?;
+        // It is the grace period that makes the promotion of a replica that is behind safe.
+        locked(&session.replicas).may_go_alone = !self.shared.config.grace.is_zero()
+            && matches!(&self.location, Location::Supervised(supervisor) if supervisor.can_vouch());
+        Ok(session)
     }
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use redis::{Pipeline, Value};
 
 use super::Delivery;
-use super::facts::Facts;
+use super::facts::{Facts, ReplicaCounts};
 use super::handshake::{self, Abilities};
 use super::listener::Listener;
 use super::marker::MarkerWatch;
@@ -91,7 +91,7 @@ impl Session {
         } = handshake::greet(shared, &connection).await?;
         let replicas = match (&facts, config.replicas) {
             (Some(facts), _) => facts.replicas,
-            (None, Some(_)) => 0,
+            (None, Some(_)) => ReplicaCounts::default(),
             (None, None) => replicas::probe(&connection).await?,
         };
         if !is_clustered && facts.as_ref().is_some_and(|facts| facts.is_replica) {
@@ -262,7 +262,7 @@ impl Session {
             }
             Some(facts) => {
                 *locked(&self.hints) = hints_from(&facts);
-                locked(&self.replicas).online = facts.replicas;
+                locked(&self.replicas).counts = facts.replicas;
             }
             None => {}
         }

@@ -157,7 +157,7 @@ impl Call<'_> {
         items: &mut impl Iterator<Item = Value>,
     ) -> Result<Refusal, StoreError> {
         let (changes_in, free_in) = (millis(next(items)?), millis(next(items)?));
-        let (_, holder) = record::parse(&next::<Vec<u8>>(items)?, 0).unzip();
+        let (owner, holder) = record::parse(&next::<Vec<u8>>(items)?, 0).unzip();
         let foreign: bool = next(items)?;
         let poll = match self.listening && !foreign {
             true => PATIENT_POLL,
@@ -167,6 +167,7 @@ impl Call<'_> {
         let just_after = |left| poll.min(left + Duration::from_millis(1));
         Ok(Refusal {
             holder: holder.and_then(|holder| holder.process),
+            owner,
             retry_in: changes_in.map_or(poll, just_after),
             free_in,
             foreign,

@@ -1,5 +1,6 @@
 //! Which node serves which slots.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -11,7 +12,7 @@ use crate::backend::redis::config::{Address, Config};
 use crate::backend::redis::deployment::most_telling;
 use crate::backend::redis::errors;
 use crate::backend::redis::transport::{Connection, command, parse};
-use crate::backend::{REQUEST_TIMEOUT, StoreError};
+use crate::backend::{CONNECT_TIMEOUT, StoreError};
 
 /// How long a node has to answer before the next is asked too.
 const HEAD_START: Duration = Duration::from_millis(200);
@@ -51,8 +52,16 @@ impl SlotMap {
                 }
             }
         };
-        let found = timeout(REQUEST_TIMEOUT, search).await.ok().flatten();
+        let found = timeout(CONNECT_TIMEOUT, search).await.ok().flatten();
         found.ok_or_else(|| most_telling(failures))
+    }
+
+    /// The slots of the primary with this id, with neighbours joined.
+    pub fn slots_of(&self, id: &str) -> Vec<RangeInclusive<usize>> {
+        let own: Vec<_> = self.ranges.iter().filter(|range| range.id == id).collect();
+        let runs = own.chunk_by(|a, b| a.last + 1 == b.first);
+        runs.map(|run| run[0].first..=run[run.len() - 1].last)
+            .collect()
     }
 
     async fn ask(config: &Config, source: &Address) -> Result<Self, StoreError> {

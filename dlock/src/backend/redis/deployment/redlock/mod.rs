@@ -3,9 +3,16 @@
 //! Two majorities share a server, which keeps holders apart and fences rising. The client proposes a
 //! fence, so that the servers usually store the same one in one round trip. When they differ, the
 //! highest is written to a majority before it is used.
+//!
+//! `tally` decides what the servers' answers mean, and `model` checks it in every order of events.
+//! `epochs` covers servers that forget.
 
+mod epochs;
+#[cfg(test)]
+mod model;
 mod pending;
 mod tally;
+mod voters;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -13,31 +20,31 @@ use std::time::{Duration, SystemTime};
 
 use foldhash::HashMap;
 use futures_util::future::join_all;
-use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use self::pending::PendingReleases;
-use self::tally::{Ballot, Patience, Tally};
+use self::epochs::{MAX_SERVERS, joint_epoch};
+use self::tally::{Ballot, Split};
+use self::voters::{LINGER, Vote, Voters};
 use crate::Mode;
 use crate::backend::redis::config::Address;
-use crate::backend::redis::node::{Delivery, Location, Node, Report, Session};
-use crate::backend::redis::step::{Action, Outcome, Step, run_unless_refused};
+use crate::backend::redis::node::{Delivery, Node, Session};
+use crate::backend::redis::step::{Action, Answer, Outcome, Step, run_unless_refused};
 use crate::backend::redis::{Shared, locked, shrink_if_sparse};
-use crate::backend::{Context, Key, Owner, StoreError, StoreErrorKind};
+use crate::backend::{Confirmation, Context, Epoch, Key, Owner, StoreError, StoreErrorKind};
 
-/// How long a verdict that is already safe waits for the remaining servers.
-const LINGER: Duration = Duration::from_millis(200);
+/// A try asks again after a split vote for this long, and for at least this many rounds. A rival whose
+/// votes outlast that is a holder, some of whose servers do not answer.
+const SPLIT_TIME: Duration = Duration::from_secs(1);
+const SPLIT_ROUNDS: u32 = 3;
 /// How long after a grant the servers that refused it are offered it again. The rival votes that they
 /// held have been given back by then.
 const REFILL_DELAY: Duration = Duration::from_millis(300);
-/// The most requests that one slow server may have outstanding.
-const BACKLOG: u32 = 256;
 /// The most fences in one grant, as in `script/fences.lua`.
 const RANGE: u64 = 64;
 
 pub(in crate::backend::redis) struct Redlock {
-    servers: Vec<Server>,
-    max_lease: Duration,
+    voters: Arc<Voters>,
+    grace: Duration,
     context: Context,
     /// The lowest fence that is worth proposing.
     next_fence: AtomicU64,
@@ -45,56 +52,50 @@ pub(in crate::backend::redis) struct Redlock {
     fences: Mutex<HashMap<Owner, u64>>,
 }
 
-struct Server {
-    node: Arc<Node>,
-    backlog: Arc<Semaphore>,
-    pending_releases: Arc<PendingReleases>,
-    run_id: Mutex<Option<String>>,
-}
-
-/// The answers so far to one list of steps, and those still to come.
-struct Vote {
-    ballots: Vec<Ballot>,
-    late: mpsc::UnboundedReceiver<Ballot>,
-    verdicts: Vec<Outcome>,
+/// What a step needs of the servers that disagreed with its verdict.
+#[derive(Clone, Copy)]
+enum Repair {
+    /// It succeeded, so they are given the hold.
+    Spread,
+    /// It failed, so they give back their votes.
+    Withdraw,
+    None,
 }
 
 impl Redlock {
-    pub fn new(shared: &Arc<Shared>, servers: Vec<Address>, max_lease: Duration) -> Arc<Self> {
-        let server = |address| {
-            let node = Node::new(shared, Location::Fixed(address), String::new(), None);
-            Server {
-                pending_releases: PendingReleases::new(node.clone(), max_lease),
-                node,
-                backlog: Arc::new(Semaphore::new(BACKLOG as usize)),
-                run_id: Mutex::default(),
-            }
-        };
-        Arc::new(Self {
-            servers: servers.into_iter().map(server).collect(),
-            max_lease,
+    pub fn new(
+        shared: &Arc<Shared>,
+        servers: Vec<Address>,
+        max_lease: Duration,
+    ) -> Result<Arc<Self>, StoreError> {
+        if servers.len() > MAX_SERVERS {
+            return Err(StoreError::config(format!(
+                "the URL names {} servers, and Redlock takes at most {MAX_SERVERS}",
+                servers.len()
+            )));
+        }
+        Ok(Arc::new(Self {
+            grace: shared.config.grace,
+            voters: Voters::new(shared, servers, max_lease),
             context: shared.context.clone(),
             next_fence: AtomicU64::new(0),
             fences: Mutex::default(),
-        })
+        }))
     }
 
     pub fn nodes(&self) -> Vec<Arc<Node>> {
-        self.servers
+        self.voters
+            .servers
             .iter()
             .map(|server| server.node.clone())
             .collect()
     }
 
     pub fn is_young(&self, session: &Session) -> bool {
-        let uptime = session
-            .facts
-            .as_ref()
-            .map_or(Duration::ZERO, |facts| facts.uptime);
-        uptime + session.opened.elapsed() < self.max_lease
+        self.voters.is_young(session)
     }
 
-    pub async fn run(self: &Arc<Self>, steps: Vec<Step>) -> Result<Vec<Outcome>, StoreError> {
+    pub async fn run(self: &Arc<Self>, steps: Vec<Step>) -> Result<Vec<Answer>, StoreError> {
         let run = |steps| async { Ok(self.run_allowed(steps).await) };
         match steps.iter().any(|step| self.refuse(step).is_some()) {
             true => run_unless_refused(&steps, |step| self.refuse(step), run).await,
@@ -102,10 +103,17 @@ impl Redlock {
         }
     }
 
+    pub async fn confirm(&self, epoch: Epoch) -> Result<Confirmation, StoreError> {
+        self.voters.confirm(epoch, self.grace).await
+    }
+
     /// Connects to every server that soon answers, and fails on a fault that will not pass.
     pub async fn check_servers(self: &Arc<Self>) -> Result<(), StoreError> {
         let ping = Step::about(Action::Inspect, super::PING_KEY.into());
-        let vote = self.vote(&Arc::from([ping]), Delivery::Together).await;
+        let vote = self
+            .voters
+            .vote(&Arc::from([ping]), Delivery::Together)
+            .await;
         let failures = vote
             .ballots
             .into_iter()
@@ -118,13 +126,8 @@ impl Redlock {
         }
     }
 
-    /// Lets the servers that were outvoted catch up, for a short while.
     pub async fn close(&self) {
-        let idle = self
-            .servers
-            .iter()
-            .map(|server| server.backlog.acquire_many(BACKLOG));
-        let _ = timeout_at(Instant::now() + LINGER, join_all(idle)).await;
+        self.voters.drain().await;
     }
 
     fn refuse(&self, step: &Step) -> Option<StoreError> {
@@ -137,24 +140,57 @@ impl Redlock {
             ))
         } else {
             let longest = task.duration.max(task.min_hold);
-            (longest > self.max_lease).then(|| {
+            (longest > self.voters.max_lease).then(|| {
                 StoreError::config(format!(
                     "a lease or minimum hold of {} is longer than the URL's max_lease of {}",
                     humantime::format_duration(longest),
-                    humantime::format_duration(self.max_lease),
+                    humantime::format_duration(self.voters.max_lease),
                 ))
             })
         }
     }
 
-    async fn run_allowed(self: &Arc<Self>, steps: Vec<Step>) -> Vec<Outcome> {
+    /// Votes on the steps, and again on each try whose vote was split.
+    async fn run_allowed(self: &Arc<Self>, steps: Vec<Step>) -> Vec<Answer> {
+        let started = Instant::now();
         let steps: Arc<[Step]> = steps.into();
+        let (mut verdicts, mut splits) = self.run_round(steps.clone(), false).await;
+        let (mut rounds, mut round_time) = (1, started.elapsed());
+        while !splits.is_empty() {
+            // Those who gave way leave the leader time to take the votes that they gave back.
+            let mut pause = Duration::from_millis(1 << rounds.min(7));
+            if splits.iter().all(|(_, split)| *split == Split::GiveWay) {
+                pause += round_time.mul_f32(2.0 + fastrand::f32());
+            }
+            sleep(pause.min(SPLIT_TIME / 2)).await;
+
+            rounds += 1;
+            let asked = Instant::now();
+            let is_last = rounds >= SPLIT_ROUNDS && asked >= started + SPLIT_TIME;
+            let again = splits.iter().map(|&(index, _)| steps[index].clone());
+            let (answers, still_split) = self.run_round(again.collect(), is_last).await;
+            round_time = asked.elapsed();
+            for (&(index, _), answer) in splits.iter().zip(answers) {
+                verdicts[index] = answer;
+            }
+            let in_steps = |(position, split): (usize, Split)| (splits[position].0, split);
+            splits = still_split.into_iter().map(in_steps).collect();
+        }
+        verdicts
+    }
+
+    /// Gives the verdicts, and the indices of the steps that must be put again.
+    async fn run_round(
+        self: &Arc<Self>,
+        steps: Arc<[Step]>,
+        is_last: bool,
+    ) -> (Vec<Answer>, Vec<(usize, Split)>) {
         let delivery = match steps.iter().any(|step| step.task.action.acquires()) {
             true => Delivery::Proposing(self.propose_fence()),
             false => Delivery::Together,
         };
         self.forget_fences(&steps);
-        let mut vote = self.vote(&steps, delivery).await;
+        let mut vote = self.voters.vote(&steps, delivery).await;
         self.store_fences(&steps, &mut vote).await;
         self.remember_fences(&steps, &vote.verdicts);
 
@@ -163,113 +199,44 @@ impl Redlock {
             mut late,
             verdicts,
         } = vote;
-        let won = |verdict: &Outcome| matches!(verdict, Outcome::Done | Outcome::Granted(_));
-        let won: Vec<_> = verdicts.iter().map(won).collect();
-        let repairs = ballots
-            .iter()
-            .map(|ballot| self.repair(&steps, &won, ballot));
-        let _ = timeout_at(Instant::now() + LINGER, join_all(repairs)).await;
-        if ballots.len() < self.servers.len() {
+        let (mut repairs, mut splits) = (Vec::with_capacity(steps.len()), Vec::new());
+        let mut answers = Vec::with_capacity(steps.len());
+        for (index, (step, verdict)) in steps.iter().zip(verdicts).enumerate() {
+            let tally = self.voters.tally(&ballots, index);
+            let split = match verdict {
+                Outcome::Busy(_) if step.task.action == Action::Try && !is_last => {
+                    tally.split(step.owner)
+                }
+                _ => None,
+            };
+            splits.extend(split.map(|split| (index, split)));
+            repairs.push(match (&verdict, split) {
+                (Outcome::Done | Outcome::Granted(_), _) => Repair::Spread,
+                (_, Some(Split::Lead)) => Repair::None,
+                _ => Repair::Withdraw,
+            });
+            let holds = matches!(
+                (&verdict, step.task.action),
+                (Outcome::Granted(_), _) | (Outcome::Done, Action::Renew)
+            );
+            let confirmation =
+                || Confirmation::new(joint_epoch(tally.holding_majority()), self.grace);
+            answers.push(Answer {
+                confirmation: (holds && !self.grace.is_zero()).then(confirmation),
+                outcome: verdict,
+            });
+        }
+        let repairing = (ballots.iter()).map(|ballot| self.repair(&steps, &repairs, ballot));
+        let _ = timeout_at(Instant::now() + LINGER, join_all(repairing)).await;
+        if ballots.len() < self.voters.servers.len() {
             let redlock = self.clone();
             tokio::spawn(async move {
                 while let Some(ballot) = late.recv().await {
-                    redlock.repair(&steps, &won, &ballot).await;
+                    redlock.repair(&steps, &repairs, &ballot).await;
                 }
             });
         }
-        verdicts
-    }
-
-    /// Asks every server, and returns as soon as each step has a verdict.
-    async fn vote(self: &Arc<Self>, steps: &Arc<[Step]>, delivery: Delivery) -> Vote {
-        let (sender, mut late) = mpsc::unbounded_channel();
-        for server in 0..self.servers.len() {
-            let (redlock, steps, sender) = (self.clone(), steps.clone(), sender.clone());
-            tokio::spawn(async move {
-                let _ = sender.send(redlock.ask(server, &steps, delivery).await);
-            });
-        }
-        drop(sender);
-        let servers = self.servers.len();
-        let (mut ballots, mut verdicts) = (Vec::with_capacity(servers), Vec::new());
-        let mut deadline = None;
-        loop {
-            let ballot = match deadline {
-                Some(deadline) => timeout_at(deadline, late.recv()).await.ok().flatten(),
-                None => late.recv().await,
-            };
-            let Some(ballot) = ballot else { break };
-            ballots.push(ballot);
-            if ballots.len() <= servers / 2 {
-                continue;
-            }
-            let mut patience = Patience::None;
-            verdicts.clear();
-            verdicts.extend(steps.iter().enumerate().map(|(step, Step { task, .. })| {
-                let ballots = &ballots;
-                let (verdict, needs) = Tally {
-                    ballots,
-                    servers,
-                    step,
-                }
-                .verdict(task.action);
-                patience = patience.max(needs);
-                verdict
-            }));
-            match patience {
-                Patience::None => break,
-                Patience::Brief => deadline = deadline.or(Some(Instant::now() + LINGER)),
-                Patience::Full => deadline = None,
-            }
-        }
-        Vote {
-            ballots,
-            late,
-            verdicts,
-        }
-    }
-
-    async fn ask(&self, server: usize, steps: &[Step], delivery: Delivery) -> Ballot {
-        let Server { node, backlog, .. } = &self.servers[server];
-        let answer = async {
-            let _turn = (backlog.try_acquire())
-                .map_err(|_| StoreError::unavailable("a Redlock server is too far behind"))?;
-            let Report {
-                outcomes, session, ..
-            } = node.perform(steps, delivery).await?;
-            self.check_independence(server, &session)?;
-            Ok((outcomes, self.is_young(&session)))
-        };
-        let answer: Result<_, StoreError> = answer.await;
-        Ballot {
-            server,
-            is_young: matches!(answer, Ok((_, true))),
-            outcomes: answer.map(|(outcomes, _)| outcomes),
-        }
-    }
-
-    fn check_independence(&self, server: usize, session: &Session) -> Result<(), StoreError> {
-        let address = session.connection.address();
-        if session.is_clustered {
-            return Err(StoreError::config(format!(
-                "Redis at {address} is part of a cluster, and Redlock needs independent servers"
-            )));
-        }
-        let facts = session.facts.as_ref();
-        let Some(id) = facts.map(|facts| &facts.run_id).filter(|id| !id.is_empty()) else {
-            return Ok(());
-        };
-        let has_it = |server: &Server| locked(&server.run_id).as_ref() == Some(id);
-        match self.servers.iter().position(has_it) {
-            Some(first) if first != server => Err(StoreError::config(format!(
-                "the URL names the server at {address} twice, so it would vote twice"
-            ))),
-            Some(_) => Ok(()),
-            None => {
-                *locked(&self.servers[server].run_id) = Some(id.clone());
-                Ok(())
-            }
-        }
+        (answers, splits)
     }
 
     fn propose_fence(&self) -> u64 {
@@ -280,16 +247,10 @@ impl Redlock {
 
     /// Makes a majority store each fence that only a minority granted, or takes the grant back.
     async fn store_fences(self: &Arc<Self>, steps: &[Step], vote: &mut Vote) {
-        let (ballots, servers) = (&vote.ballots, self.servers.len());
         let (mut indices, mut stamps) = (Vec::new(), Vec::new());
         for (step, verdict) in vote.verdicts.iter().enumerate() {
             if let Outcome::Granted(fences) = verdict
-                && !(Tally {
-                    ballots,
-                    servers,
-                    step,
-                })
-                .is_stored(*fences)
+                && !self.voters.tally(&vote.ballots, step).is_stored(*fences)
             {
                 self.next_fence.fetch_max(fences.first + RANGE, Relaxed);
                 indices.push(step);
@@ -299,7 +260,7 @@ impl Redlock {
         if stamps.is_empty() {
             return;
         }
-        let stamped = self.vote(&stamps.into(), Delivery::Together).await;
+        let stamped = self.voters.vote(&stamps.into(), Delivery::Together).await;
         for (step, verdict) in indices.into_iter().zip(stamped.verdicts) {
             vote.verdicts[step] = match verdict {
                 Outcome::Done => continue,
@@ -340,33 +301,37 @@ impl Redlock {
         });
     }
 
-    /// Brings one server in line with the verdicts: it gives back votes that won nothing, and is given
-    /// the holds that a majority has just renewed. If it failed, its releases are sent again later.
-    async fn repair(self: &Arc<Self>, steps: &[Step], won: &[bool], ballot: &Ballot) {
+    /// Brings one server in line with the verdicts. If it failed, its releases are sent again later.
+    async fn repair(&self, steps: &[Step], repairs: &[Repair], ballot: &Ballot) {
         let Ok(outcomes) = &ballot.outcomes else {
-            return self.servers[ballot.server].pending_releases.add(steps);
+            return self.voters.servers[ballot.server]
+                .pending_releases
+                .add(steps);
         };
-        let repair = |((step, won), outcome): ((&Step, &bool), &Outcome)| match outcome {
-            Outcome::Granted(fences) if !won => Some(step.follow_up(Action::Yield, fences.first)),
-            Outcome::Busy(_) if *won => {
-                self.renew_soon(&step.key);
-                None
-            }
-            Outcome::Missing if *won && step.task.action == Action::Renew => {
-                let fence = *locked(&self.fences).get(&step.owner)?;
-                (!step.task.duration.is_zero()).then(|| step.follow_up(Action::Refill, fence))
-            }
-            _ => None,
-        };
+        let repair =
+            |((step, repair), outcome): ((&Step, &Repair), &Outcome)| match (repair, outcome) {
+                (Repair::Withdraw, Outcome::Granted(fences)) => {
+                    Some(step.follow_up(Action::Yield, fences.first))
+                }
+                (Repair::Spread, Outcome::Busy(_) | Outcome::InGrace(_)) => {
+                    self.renew_soon(&step.key);
+                    None
+                }
+                (Repair::Spread, Outcome::Missing) if step.task.action == Action::Renew => {
+                    let fence = *locked(&self.fences).get(&step.owner)?;
+                    (!step.task.duration.is_zero()).then(|| step.follow_up(Action::Refill, fence))
+                }
+                _ => None,
+            };
         let repairs: Vec<_> = steps
             .iter()
-            .zip(won)
+            .zip(repairs)
             .zip(outcomes)
             .filter_map(repair)
             .collect();
         if !repairs.is_empty() {
-            let (redlock, server) = (self.clone(), ballot.server);
-            let send = async move { redlock.ask(server, &repairs, Delivery::Together).await };
+            let (voters, server) = (self.voters.clone(), ballot.server);
+            let send = async move { voters.ask(server, &repairs, Delivery::Together).await };
             let _ = tokio::spawn(send).await;
         }
     }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use crate::backend::redis::deployment::most_telling;
-use crate::backend::redis::step::{Action, Fences, LockState, Outcome};
-use crate::backend::{Forced, StoreError, StoreErrorKind};
+use crate::backend::redis::step::{Action, Fences, LockState, Outcome, Refusal};
+use crate::backend::{Forced, Owner, StoreError, StoreErrorKind};
 
 /// One server's answer to a list of steps.
 pub(super) struct Ballot {
@@ -12,6 +12,8 @@ pub(super) struct Ballot {
     pub outcomes: Result<Vec<Outcome>, StoreError>,
     /// It started less than the longest lease ago, and may have forgotten a hold.
     pub is_young: bool,
+    /// The id of the epoch in which it answered.
+    pub epoch: Option<u64>,
 }
 
 /// How much longer the missing answers are worth waiting for.
@@ -25,6 +27,15 @@ pub(super) enum Patience {
     Full,
 }
 
+/// What a try does before it asks again, when neither it nor any one rival has won.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Split {
+    /// It keeps its votes.
+    Lead,
+    /// It gives them back.
+    GiveWay,
+}
+
 pub(super) struct Tally<'a> {
     pub ballots: &'a [Ballot],
     pub servers: usize,
@@ -33,15 +44,19 @@ pub(super) struct Tally<'a> {
 
 impl Tally<'_> {
     pub fn verdict(&self, action: Action) -> (Outcome, Patience) {
-        let yes = self.count(|outcome| matches!(outcome, Outcome::Done | Outcome::Granted(_)));
+        let yes = self.count(is_yes);
         let no = self.count(|outcome| matches!(outcome, Outcome::Missing | Outcome::Busy(_)));
         let is_hopeless = no > self.servers - self.majority();
         let has_quorum = self.count(|outcome| !outcome.is_failure()) >= self.majority();
         match action {
             Action::Try | Action::Wait | Action::Retry => match self.grant() {
                 Some(fences) => (Outcome::Granted(fences), Patience::None),
-                None if no == 0 && has_quorum && !self.grace_left().is_zero() => {
+                None if !is_hopeless && has_quorum && !self.grace_left().is_zero() => {
                     (Outcome::InGrace(self.grace_left()), Patience::Brief)
+                }
+                // The missing answers tell a holder from a split vote.
+                None if is_hopeless && action == Action::Try && !self.is_taken() => {
+                    (self.refusal(), Patience::Brief)
                 }
                 None if is_hopeless => (self.refusal(), Patience::None),
                 None if no > 0 && has_quorum => (self.refusal(), Patience::Brief),
@@ -55,6 +70,8 @@ impl Tally<'_> {
             {
                 (Outcome::Done, Patience::Brief)
             }
+            Action::Stamp if self.is_quorum(is_yes) => (Outcome::Done, Patience::None),
+            Action::Stamp if !is_hopeless => self.undecided(),
             _ if yes >= self.majority() => (Outcome::Done, Patience::None),
             Action::Release if has_quorum && is_hopeless => (Outcome::Missing, Patience::Brief),
             Action::Release if has_quorum => (Outcome::Done, Patience::Brief),
@@ -63,25 +80,70 @@ impl Tally<'_> {
         }
     }
 
-    /// Whether a majority granted this very fence, and so has it stored.
+    /// Whether a quorum granted this very fence, and so has it stored.
     pub fn is_stored(&self, fences: Fences) -> bool {
         let agrees =
             |outcome: &Outcome| matches!(outcome, Outcome::Granted(f) if f.first == fences.first);
-        self.count(agrees) >= self.majority()
+        self.is_quorum(agrees)
+    }
+
+    /// A majority of the servers that have the hold, after a grant or a renewal.
+    pub fn holding_majority(&self) -> impl Iterator<Item = &Ballot> {
+        let holding = self.answers().filter(|(_, outcome)| is_yes(outcome));
+        holding.map(|(ballot, _)| ballot).take(self.majority())
+    }
+
+    /// For a refused try: `None` if the key is really busy.
+    ///
+    /// The contender with a majority leads, or else the one with the lowest id. A try with no vote of its
+    /// own is in nobody's way, and leaves the contest to those that have one.
+    pub fn split(&self, owner: Owner) -> Option<Split> {
+        let votes = self.count(|outcome| matches!(outcome, Outcome::Granted(_)));
+        if self.is_taken() || (votes == 0 && self.ballots.len() == self.servers) {
+            return None;
+        }
+        let is_lowest = self.refusals().all(|refusal| Some(owner) < refusal.owner);
+        Some(match is_lowest || votes >= self.majority() {
+            true => Split::Lead,
+            false => Split::GiveWay,
+        })
+    }
+
+    /// Whether a majority refused for the sake of one rival. Waiters and other libraries count as one.
+    fn is_taken(&self) -> bool {
+        let rivals = self.refusals().map(|refusal| refusal.owner);
+        let votes_of = |rival| rivals.clone().filter(|other| *other == rival).count();
+        rivals
+            .clone()
+            .any(|rival| votes_of(rival) >= self.majority())
+    }
+
+    fn refusals(&self) -> impl Iterator<Item = &Refusal> + Clone {
+        self.answers().filter_map(|(_, outcome)| match outcome {
+            Outcome::Busy(refusal) => Some(refusal),
+            _ => None,
+        })
+    }
+
+    /// Whether these answers come from a majority that has forgotten nothing, or else from every server.
+    ///
+    /// A fence needs that as much as a grant does: a rival may still be counting a vote that a young
+    /// server gave before its restart, so one of the rival's other servers must have the fence.
+    fn is_quorum(&self, is_counted: impl Fn(&Outcome) -> bool) -> bool {
+        let counted = self.answers().filter(|(_, outcome)| is_counted(outcome));
+        let trusted = counted.filter(|(ballot, _)| !ballot.is_young).count();
+        trusted >= self.majority() || self.count(is_counted) == self.servers
     }
 
     fn grant(&self) -> Option<Fences> {
-        let grants = self
-            .answers()
-            .filter_map(|(ballot, outcome)| match outcome {
-                Outcome::Granted(fences) => Some((ballot.is_young, *fences)),
-                _ => None,
-            });
-        let trusted = grants.clone().filter(|(is_young, _)| !is_young).count();
-        if trusted < self.majority() && grants.clone().count() < self.servers {
+        if !self.is_quorum(is_yes) {
             return None;
         }
-        grants.map(|(_, fences)| fences).reduce(|a, b| Fences {
+        let grants = self.answers().filter_map(|(_, outcome)| match outcome {
+            Outcome::Granted(fences) => Some(*fences),
+            _ => None,
+        });
+        grants.reduce(|a, b| Fences {
             first: a.first.max(b.first),
             spares: a.spares.min(b.spares),
         })
@@ -107,10 +169,7 @@ impl Tally<'_> {
     }
 
     fn refusal(&self) -> Outcome {
-        let refusals = self.answers().filter_map(|(_, outcome)| match outcome {
-            Outcome::Busy(refusal) => Some(refusal),
-            _ => None,
-        });
+        let refusals = self.refusals();
         let holder = refusals.clone().find_map(|refusal| refusal.holder.clone());
         let soonest = refusals.min_by_key(|refusal| refusal.retry_in).cloned();
         soonest.map_or(Outcome::Missing, |mut refusal| {
@@ -182,4 +241,8 @@ impl Tally<'_> {
     fn majority(&self) -> usize {
         self.servers / 2 + 1
     }
+}
+
+fn is_yes(outcome: &Outcome) -> bool {
+    matches!(outcome, Outcome::Done | Outcome::Granted(_))
 }
