@@ -206,7 +206,8 @@ async fn a_client_outlives_the_only_node_in_its_url() {
 async fn a_database_number_is_used_where_a_cluster_has_it_and_refused_elsewhere() {
     let setting: Vec<String> = RedisServer::start().call(&["CONFIG", "GET", "cluster-databases"]);
     if setting.is_empty() {
-        let message = config_error(Client::connect(format!("{}/3", start().url())).await);
+        let redis = start();
+        let message = config_error(Client::connect(format!("{}/3", redis.url())).await);
         return assert!(message.contains("no database 3"), "{message}");
     }
     let redis = RedisCluster::start(&RedisConfig::default().set("cluster-databases 4"), 1);

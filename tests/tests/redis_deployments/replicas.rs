@@ -11,7 +11,17 @@ use crate::support::{
 };
 
 fn start() -> ReplicatedRedis {
-    ReplicatedRedis::start_with_faulty_link(&RedisConfig::default())
+    let redis = ReplicatedRedis::start_with_faulty_link(&RedisConfig::default());
+    wait_for_acknowledgement(&redis.primary);
+    redis
+}
+
+/// Until its first, a replica is not waited for.
+fn wait_for_acknowledgement(primary: &RedisServer) {
+    primary.call::<()>(&["SET", "anything", ""]);
+    wait_until("the replica to acknowledge a write", || {
+        (primary.info("slave0")).is_some_and(|line| !line.contains("offset=0,"))
+    });
 }
 
 #[test]
@@ -92,7 +102,7 @@ async fn a_replica_that_joins_later_is_waited_for() {
     let link = Proxy::start(primary.port());
     replica.call::<()>(&["REPLICAOF", "127.0.0.1", &link.port().to_string()]);
     replica.wait_until_following();
-    primary.wait_for_replicas(1);
+    wait_for_acknowledgement(&primary);
     link.silence(Direction::Both);
     let mutex = client.mutex("order");
     wait_until("grants to wait for the new replica", || {

@@ -31,7 +31,9 @@ impl Node {
         session.learn(&info)?;
 
         let facts = Facts::parse(&info);
-        let has_replicas = facts.as_ref().is_some_and(|facts| facts.replicas.connected > 0);
+        let has_replicas = facts
+            .as_ref()
+            .is_some_and(|facts| facts.replicas.connected > 0);
         let gaps = [
             (Gap::Info, facts.is_none()),
             (Gap::Wait, has_replicas && is_forbidden(&wait)),
