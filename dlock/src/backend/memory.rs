@@ -59,6 +59,12 @@ pub(crate) struct Store {
 }
 
 impl Store {
+    /// Loses every key, and tells nobody.
+    #[cfg(test)]
+    pub fn wipe(&mut self) {
+        self.keys.clear();
+    }
+
     /// Applies `ops`, lets `reply` see the result, and keeps the key only if something is left of it.
     fn apply<T>(
         &mut self,

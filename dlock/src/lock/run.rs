@@ -1,5 +1,7 @@
 //! The ways to use a request: for a guard or around a body, waiting or trying, async or blocking.
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::time::Duration;
 
 use super::request::Request;
@@ -33,7 +35,13 @@ impl Request {
     }
 
     pub fn blocking_lock(self) -> Result<Guard, Error> {
-        block_on(self.lock())
+        let (registry, _) = self.registry()?;
+        let mut lock = pin!(self.lock());
+        block_on(poll_fn(|context| {
+            let poll = lock.as_mut().poll(context);
+            registry.stand_in_for_driver();
+            poll
+        }))
     }
 
     #[inline]

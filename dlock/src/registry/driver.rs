@@ -101,6 +101,16 @@ async fn drive(shared: &Shared, backend: &dyn Backend) {
     }
 }
 
+/// Sends what is due, for a caller that blocks the one thread on which the driver could.
+///
+/// That happens only to `memory://` under paused time, whose calls end at once.
+pub(super) fn stand_in(shared: &Shared, backend: &dyn Backend) {
+    while let Some((batch, receipt)) = shared.update(|state| state.next_batch(shared.now())) {
+        pollster::block_on(execute(shared, backend, batch, receipt));
+    }
+    shared.work.notify_one();
+}
+
 /// Turns a backend call that hangs or panics into a failure, so that it cannot stop the client.
 pub(super) async fn contained<T>(
     call: impl Future<Output = Result<T, StoreError>>,

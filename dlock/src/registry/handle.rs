@@ -186,6 +186,15 @@ impl Registry {
         matches!(woken.await, Ok(Answer::Yes))
     }
 
+    /// Does the driver's work on this thread, if the driver is a task that a blocking caller could starve.
+    pub fn stand_in_for_driver(&self) {
+        if let Clock::Runtime(_) = self.shared().clock
+            && let Some(backend) = self.0.backend.upgrade()
+        {
+            driver::stand_in(self.shared(), &*backend);
+        }
+    }
+
     /// Ends every hold and wait now. The future only waits for the releases to be sent.
     pub fn close(&self) -> impl Future<Output = ()> + use<> {
         self.shared().close();

@@ -65,3 +65,18 @@ fn a_failed_init_leaves_room_for_another() {
         dlock::init("memory://").await.unwrap();
     });
 }
+
+#[test]
+fn init_replaces_a_global_client_that_was_closed() {
+    alone(None, async {
+        for url in ["memory://", "memory://", "memory://other"] {
+            dlock::init(url).await.unwrap();
+            assert!(Mutex::new("key").lock().await.unwrap().is_held());
+            Client::global().unwrap().close().await;
+            assert!(matches!(
+                Mutex::new("key").lock().await,
+                Err(Error::Closed { .. })
+            ));
+        }
+    });
+}

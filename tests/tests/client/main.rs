@@ -1,7 +1,13 @@
-//! The global client, and what a client reports to `tracing` and `metrics`. None needs a server.
+//! What holds inside one process, whatever the store. None of it needs a server.
 
 mod global;
+mod interruption;
+mod isolation;
 mod metrics;
+mod once;
+mod paused;
+mod reentry;
+mod support;
 mod tracing;
 
 use std::process::Command;

@@ -1,4 +1,3 @@
-use std::io::{Read, Seek};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -6,28 +5,29 @@ use dlock::Client;
 use tracing::{Instrument, Level, info_span};
 
 use crate::alone;
+use crate::support::eventually;
 
-/// Runs `work`, and returns dlock's log lines.
-async fn logged(work: impl AsyncFnOnce(Client)) -> Vec<String> {
-    let file = Arc::new(tempfile::tempfile().unwrap());
+/// Runs `work`, and returns dlock's log lines once they include `last`.
+async fn logged(last: &str, work: impl AsyncFnOnce(Client)) -> Vec<String> {
+    let path = tempfile::NamedTempFile::new().unwrap();
+    let file = Arc::new(path.reopen().unwrap());
     let subscriber = tracing_subscriber::fmt().with_max_level(Level::DEBUG);
-    subscriber.with_writer(file.clone()).init();
+    subscriber.with_writer(file).init();
     let client = Client::connect("memory://").await.unwrap();
     work(client.clone())
         .instrument(info_span!("checkout"))
         .await;
     client.close().await;
 
-    let mut text = String::new();
-    (&*file).rewind().unwrap();
-    (&*file).read_to_string(&mut text).unwrap();
-    text.lines().map(Into::into).collect()
+    let read = || std::fs::read_to_string(path.path()).unwrap();
+    eventually("the last event is logged", || read().contains(last)).await;
+    read().lines().map(Into::into).collect()
 }
 
 #[test]
 fn a_wait_a_grant_and_a_loss_are_logged_in_the_callers_span() {
     alone(None, async {
-        let lines = logged(async |client| {
+        let lines = logged("lock lost", async |client| {
             let mutex = client.mutex("a\nb\u{1b}").wait(Duration::from_millis(10));
             let guard = mutex.lock().await.unwrap();
             mutex.lock().await.unwrap_err();
@@ -55,7 +55,7 @@ fn a_wait_a_grant_and_a_loss_are_logged_in_the_callers_span() {
 #[test]
 fn a_task_that_waits_for_itself_is_warned_and_told_the_fix() {
     alone(None, async {
-        let lines = logged(async |client| {
+        let lines = logged("WARN", async |client| {
             let mutex = client.mutex("key").wait(Duration::from_secs(3));
             let _guard = mutex.lock().await.unwrap();
             let error = mutex.lock().await.unwrap_err();

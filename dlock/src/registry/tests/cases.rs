@@ -197,3 +197,96 @@ async fn a_body_does_not_start_if_its_hold_ends_while_it_is_made() {
         assert!(!started);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_that_was_given_is_kept_to_and_a_try_gives_the_store_its_time() {
+    let [peer] = fleet();
+    peer.wire.set(Fault::Silent);
+    let asked = Instant::now();
+    let outcome = peer.client.mutex("a").wait(millis(100)).lock().await;
+    assert!(
+        matches!(outcome, Err(Error::Unavailable { .. })),
+        "{outcome:?}"
+    );
+    assert!((millis(100)..millis(130)).contains(&asked.elapsed()));
+
+    let [peer] = fleet();
+    peer.wire.set(Fault::Slow(900));
+    assert!(peer.client.mutex("a").try_lock().await.unwrap().is_some());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_try_and_an_unlock_outlast_one_dead_connection() {
+    let [peer] = fleet();
+    let mend_soon = || async {
+        peer.wire.set(Fault::Silent);
+        pass(1).await;
+        peer.wire.set(Fault::Slow(200));
+    };
+    let (_, guard) = tokio::join!(biased; mend_soon(), peer.client.mutex("a").try_lock());
+    let guard = guard.unwrap().unwrap();
+    let (_, unlocked) = tokio::join!(biased; mend_soon(), async { guard.unlock().await });
+    unlocked.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lost_reply_to_a_minimum_hold_costs_one_lease() {
+    let [peer, rival] = fleet();
+    peer.wire.set(Fault::ReplyLost);
+    let daily = peer.client.mutex("job").min_hold(millis(86_400_000));
+    let call = tokio::spawn(daily.try_lock());
+    pass(1).await;
+    peer.wire.set(Fault::Refused);
+    peer.client.close().await;
+    call.await.unwrap().unwrap_err();
+    let after_one_lease = rival.client.mutex("job").wait(millis(30_000));
+    drop(after_one_lease.lock().await.unwrap());
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_key_of_a_multi_lock_has_its_minimum_once_the_call_returns() {
+    let [peer, rival] = fleet();
+    let second = rival.client.mutex("b").lock().await.unwrap();
+    let both = peer.client.mutex_all(["a", "b"]).min_hold(millis(600_000));
+    let call = tokio::spawn(both.wait(millis(5000)).lock());
+    pass(1000).await;
+    drop(second);
+    let _guard = call.await.unwrap().unwrap();
+    peer.wire.set(Fault::Refused);
+    pass(590_000).await;
+    for key in ["a", "b"] {
+        assert!(rival.client.mutex(key).try_lock().await.unwrap().is_none());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_multi_lock_of_many_busy_keys_waits_for_them_together() {
+    let [peer, first, second] = fleet();
+    let keys: Vec<_> = (0..500).map(|key| key.to_string()).collect();
+    for (rival, key) in keys.iter().flat_map(|key| [(&first, key), (&second, key)]) {
+        let mutex = rival.client.mutex(key);
+        tokio::spawn(async move {
+            while let Ok(_guard) = mutex.lock().await {
+                pass(20).await;
+            }
+        });
+    }
+    pass(30).await;
+    let all = peer.client.mutex_all(&keys).wait(millis(2000));
+    assert_eq!(all.lock().await.unwrap().fences().count(), 500);
+}
+
+#[tokio::test(start_paused = true)]
+async fn large_multi_locks_that_overlap_do_not_deadlock() {
+    let peers: [_; 4] = fleet();
+    let calls = peers.iter().enumerate().map(|(index, peer)| async move {
+        peer.wire.set(Fault::Slow(20 + 7 * index as u64));
+        let keys = (index..60).map(|key| format!("{key:02}"));
+        let all = peer.client.mutex_all(keys).wait(millis(120_000));
+        for _ in 0..3 {
+            let _guard = all.lock().await.unwrap();
+            pass(300).await;
+        }
+    });
+    join_all(calls).await;
+}

@@ -9,7 +9,7 @@ use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 use tokio::task::JoinHandle;
 
-use super::{Fault, Peer, fleet, millis, pass};
+use super::{Fault, Peer, fleet, millis, pass, paused};
 use crate::{Error, Guard, Mode};
 
 const KEYS: [&str; 3] = ["a", "b", "c"];
@@ -289,16 +289,6 @@ impl World {
         }
         assert!(self.peers.iter().all(Peer::is_idle));
     }
-}
-
-fn paused(test: impl Future<Output = ()>) {
-    let mut builder = tokio::runtime::Builder::new_current_thread();
-    builder
-        .enable_time()
-        .start_paused(true)
-        .build()
-        .unwrap()
-        .block_on(test);
 }
 
 proptest! {

@@ -1,41 +1,50 @@
 //! The registry against the memory store, behind a link that misbehaves, under paused time.
 
 mod cases;
+mod doubt;
 mod exploration;
-mod link;
+mod faulty;
+mod simulation;
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::runtime::Handle;
 
-use self::link::{Fault, Link, Wire};
+use self::faulty::{Fault, FaultyBackend, Server, Wire};
 use super::{Registry, Seed};
 use crate::Client;
-use crate::backend::memory::{Memory, Store};
 use crate::client::Defaults;
 
 /// One process of a fleet.
 struct Peer {
     client: Client,
     wire: Arc<Wire>,
+    server: Arc<Server>,
 }
 
 impl Peer {
     /// Its driver runs on the test's own runtime, and so on its clock.
-    fn new(store: &Arc<Mutex<Store>>, client: u64) -> Self {
+    fn new(server: &Arc<Server>, client: u64) -> Self {
         let wire = Arc::new(Wire::default());
         let seed = Seed {
             client,
             first_serial: 0,
         };
         let registry = Registry::start_on(Handle::current(), seed, |context| {
-            let store = Memory::new(store.clone(), context);
-            Ok(Arc::new(Link::new(store, wire.clone())))
+            Ok(Arc::new(FaultyBackend::new(
+                server.clone(),
+                context,
+                wire.clone(),
+            )))
         })
         .unwrap();
         let client = Client::new(registry, Defaults::default(), None);
-        Self { client, wire }
+        Self {
+            client,
+            wire,
+            server: server.clone(),
+        }
     }
 
     fn is_idle(&self) -> bool {
@@ -47,8 +56,8 @@ impl Peer {
 }
 
 fn fleet<const SIZE: usize>() -> [Peer; SIZE] {
-    let store = Arc::default();
-    std::array::from_fn(|index| Peer::new(&store, index as u64))
+    let server = Arc::default();
+    std::array::from_fn(|index| Peer::new(&server, index as u64))
 }
 
 fn millis(count: u64) -> Duration {
@@ -57,4 +66,14 @@ fn millis(count: u64) -> Duration {
 
 async fn pass(milliseconds: u64) {
     tokio::time::sleep(millis(milliseconds)).await;
+}
+
+fn paused<T>(test: impl Future<Output = T>) -> T {
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    builder
+        .enable_time()
+        .start_paused(true)
+        .build()
+        .unwrap()
+        .block_on(test)
 }
