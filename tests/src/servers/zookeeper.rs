@@ -141,7 +141,8 @@ fn launch(index: usize, peers: &str, setup: Setup<'_>) -> Member {
     }
 }
 
-fn class_path() -> String {
+/// The class path of the server.
+pub fn class_path() -> String {
     env::var("ZOOKEEPER_CLASSPATH").unwrap_or_else(|_| {
         let found = Path::new(DEBIAN_JAR).exists();
         assert!(

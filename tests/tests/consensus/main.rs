@@ -22,12 +22,16 @@ macro_rules! on_both {
     };
 }
 
+mod bodies;
 mod conformance;
 mod connecting;
+mod cost;
 #[cfg(feature = "etcd")]
 mod etcd;
 mod failover;
+mod forgetting;
 mod interop;
+mod keeping;
 mod support;
 mod waking;
 mod zookeeper;

@@ -1,8 +1,9 @@
 //! What the tests need of each store, beside dlock.
 
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use dlock::{Client, Error, Guard};
+use dlock::{Client, Error, Guard, HoldState};
 use dlock_tests::block_on;
 use dlock_tests::process::PATIENCE;
 use dlock_tests::servers::ensemble::Ensemble;
@@ -17,6 +18,11 @@ pub trait Store: Ensemble {
     const WATCHES: &str;
     /// The server's count of the deletions that it has told watchers of.
     const NOTICES: &str;
+    /// The folder in a member's own that has its data.
+    const DATA: &str;
+
+    /// Copies the first member's data, in the store's usual way, to a folder that can replace it.
+    fn back_up(&self) -> PathBuf;
 
     /// One of the first member's figures.
     fn figure(&self, name: &str) -> f64;
@@ -32,6 +38,16 @@ pub trait Store: Ensemble {
 impl Store for dlock_tests::servers::etcd::Etcd {
     const WATCHES: &str = "etcd_debugging_mvcc_watcher_total";
     const NOTICES: &str = "etcd_debugging_mvcc_events_total";
+    const DATA: &str = "data";
+
+    fn back_up(&self) -> PathBuf {
+        let [file, backup] =
+            ["snapshot", "backup"].map(|name| self.members()[0].server.dir().join(name));
+        let (file, folder) = (file.to_str().unwrap(), backup.to_str().unwrap());
+        self.run_ctl(&["snapshot", "save", file]);
+        self.run_ctl(&["snapshot", "restore", file, "--data-dir", folder]);
+        backup
+    }
 
     fn figure(&self, name: &str) -> f64 {
         figure(|| self.metric(0, name))
@@ -54,6 +70,15 @@ impl Store for dlock_tests::servers::etcd::Etcd {
 impl Store for ZooKeeper {
     const WATCHES: &str = "zk_watch_count";
     const NOTICES: &str = "zk_sum_node_deleted_watch_count";
+    const DATA: &str = "version-2";
+
+    fn back_up(&self) -> PathBuf {
+        let server = &self.members()[0].server;
+        server.freeze();
+        server.run(server.command("cp").args(["-a", Self::DATA, "backup"]));
+        server.thaw();
+        server.dir().join("backup")
+    }
 
     fn figure(&self, name: &str) -> f64 {
         figure(|| self.metric(0, name))
@@ -135,6 +160,15 @@ pub async fn wait_for_waiters(client: &Client, key: &str, waiters: usize) {
             .await
             .is_ok_and(|info| info.waiters == waiters)
         {
+            sleep(Duration::from_millis(10)).await;
+        }
+    })
+    .await;
+}
+
+pub async fn wait_for_state(client: &Client, key: &str, state: HoldState) {
+    soon(async {
+        while !(client.holders(key).await.unwrap().iter()).any(|holder| holder.state == state) {
             sleep(Duration::from_millis(10)).await;
         }
     })

@@ -1,12 +1,13 @@
 //! What only ZooKeeper has: its format, parents, chroots and ACLs.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use dlock::Client;
-use dlock_tests::process::wait_until;
+use dlock_tests::process::{find_program, wait_until};
 use dlock_tests::servers::ensemble::{Ensemble, Setup};
-use dlock_tests::servers::zookeeper::ZooKeeper;
+use dlock_tests::servers::zookeeper::{ZooKeeper, class_path};
 use futures_util::future::try_join_all;
 use zookeeper_client::{Acls, CreateMode, CreateOptions, Error};
 
@@ -231,4 +232,66 @@ async fn readers_join_queues_that_another_client_made() {
     for (key, holders) in [("a", 21), ("b", 21), ("new", 20)] {
         assert_eq!(other.holders(key).await.unwrap().len(), holders);
     }
+}
+
+#[tokio::test]
+#[ignore = "needs ZooKeeper and a JDK"]
+async fn a_queue_keeps_its_order_after_its_counter_has_run_out() {
+    let zookeeper = ZooKeeper::start(Setup::SINGLE);
+    let server = &zookeeper.members()[0].server;
+    server.kill();
+    std::fs::remove_dir_all(server.dir().join(ZooKeeper::DATA)).unwrap();
+    let source = server.write("Saturate.java", include_str!("Saturate.java"));
+    let mut java = server.command(find_program("java"));
+    server.run(
+        java.args(["-cp", &class_path()])
+            .arg(source)
+            .args([".", "/lock:a"]),
+    );
+    server.restart();
+    zookeeper.wait_for(0);
+    let url = format!("{}?grace=0s", zookeeper.url());
+    let mut clients = Vec::new();
+    for _ in 0..6 {
+        clients.push(connect(&url).await);
+    }
+
+    // A reader counts as one, and a writer as a hundred.
+    let (inside, last_fence) = (AtomicUsize::new(0), std::cell::Cell::new(0));
+    let visit = async |weight: usize, most: usize| {
+        assert!(
+            inside.fetch_add(weight, SeqCst) + weight <= most,
+            "too many holders"
+        );
+        tokio::time::sleep(Duration::from_millis(3)).await;
+        inside.fetch_sub(weight, SeqCst);
+        Ok::<_, dlock::Error>(())
+    };
+    let read_and_write = async |client: &Client| {
+        for _ in 0..10 {
+            client.rwlock("a").run_read(|_| visit(1, 99)).await?;
+            let write = client.rwlock("a").run_write(|guard| {
+                assert!(last_fence.replace(guard.fence()) < guard.fence());
+                visit(100, 100)
+            });
+            write.await?;
+        }
+        Ok::<_, dlock::Error>(())
+    };
+    soon(try_join_all(clients.iter().map(read_and_write)))
+        .await
+        .unwrap();
+    let permits = (0..60).map(|turn| clients[turn % 6].semaphore("a", 2).run(|_| visit(1, 2)));
+    soon(try_join_all(permits)).await.unwrap();
+
+    let _guard = clients[0].mutex("a").lock().await.unwrap();
+    let names = raw(&zookeeper)
+        .await
+        .list_children("/lock:a")
+        .await
+        .unwrap();
+    assert!(
+        names.iter().any(|name| name.ends_with("2147483647")),
+        "{names:?}"
+    );
 }

@@ -130,8 +130,10 @@ impl Contenders {
         let never = |contender: &mut Contender| {
             contender.joins == 0 && !contender.session.may_have_added(owner)
         };
-        if self.with(owner, never) == Some(true) {
-            self.remove(owner);
+        if self.with(owner, never) == Some(true)
+            && let Some(contender) = self.remove(owner)
+        {
+            contender.session.forget(&contender.key, owner);
         }
     }
 

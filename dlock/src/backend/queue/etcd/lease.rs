@@ -142,6 +142,7 @@ impl Lease {
         for old in unemptied {
             self.move_entries(old, current.id).await?;
             locked(&self.grants).emptied += 1;
+            self.cluster.revoke_after(old, Duration::ZERO);
         }
         Ok(current)
     }

@@ -104,6 +104,12 @@ impl Lease {
             ));
         }
 
+        for step in steps
+            .iter()
+            .filter(|step| matches!(step.action, Action::Leave { .. }))
+        {
+            locked(&self.owners).remove(&step.owner);
+        }
         let mut applied = Applied::default();
         for (purpose, response) in purposes.into_iter().zip(responses) {
             match (purpose, response) {
@@ -146,7 +152,6 @@ impl Lease {
             let name = || layout.entry(key, &owner.to_hex());
             match action {
                 Action::Leave { pinned } => {
-                    locked(&self.owners).remove(owner);
                     let options = pinned.then(|| DeleteOptions::new().with_prev_key());
                     operations.push((Purpose::Find(*owner), TxnOp::delete(name(), options)));
                 }
