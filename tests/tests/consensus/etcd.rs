@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dlock::{Client, LossReason};
+use dlock::{Client, Error, HoldState, LossReason, Once};
 use dlock_tests::process::{PATIENCE, wait_until};
 use dlock_tests::proxy::{Direction, Proxy};
 use dlock_tests::servers::ensemble::{Ensemble, Setup};
@@ -330,4 +330,59 @@ async fn many_holds_are_all_watched_again_after_a_reconnection() {
     wait_until("new watches", || etcd.figure(Etcd::WATCHES) >= 500.0);
     assert!(client.force_unlock("499").await.unwrap());
     assert_eq!(soon(guards[499].lost()).await, LossReason::Removed);
+}
+
+#[tokio::test]
+#[ignore = "needs etcd"]
+async fn a_kept_value_reaches_every_waiter_and_keeps_its_key_taken() {
+    let (etcd, client, mut raw) = start().await;
+    let once = |client: &Client| Once::new("job").client(client).keep(PATIENCE * 5);
+    let result = "s3cret ".repeat(30_000);
+    let (finish, finished) = tokio::sync::oneshot::channel();
+    let runner =
+        tokio::spawn(once(&client).run(|_| async { Ok::<String, Error>(finished.await.unwrap()) }));
+    wait_until("the runner", || etcd.contents().len() == 1);
+    // One that wants the key itself stands between the runner and those who want its value.
+    let locker = queue(&connect(&etcd.url()).await, "job", 1).await;
+    let mut waiters = Vec::new();
+    for _ in 0..3 {
+        let call = once(&connect(&etcd.url()).await)
+            .run(|_| async { Ok::<String, Error>("again".into()) });
+        waiters.push(tokio::spawn(call));
+    }
+    wait_for_waiters(&client, "job", 4).await;
+
+    finish.send(result.clone()).unwrap();
+    for call in [runner].into_iter().chain(waiters) {
+        assert!(soon(call).await.unwrap().unwrap() == result);
+    }
+    assert!(once(&client).get::<String>().await.unwrap() == Some(result));
+    let holders = client.holders("job").await.unwrap();
+    assert_eq!(
+        (holders[0].state, &holders[0].value),
+        (HoldState::Done, &None)
+    );
+    let stored = under(&mut raw, "lock:job/").await;
+    let kept = stored
+        .iter()
+        .min_by_key(|stored| stored.create_revision())
+        .unwrap();
+    assert!(kept.lease() != 0 && kept.value().starts_with(b"dlock2 done "));
+
+    assert!(!locker.is_finished());
+    assert!(once(&client).forget().await.unwrap());
+    soon(locker).await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs etcd"]
+async fn a_kept_value_expires_without_its_client() {
+    let (etcd, client, _) = start().await;
+    let once = Once::new("job")
+        .client(&client)
+        .keep(Duration::from_secs(5));
+    once.run(|_| async { Ok::<_, Error>(1) }).await.unwrap();
+    client.close().await;
+    assert_eq!(etcd.contents().len(), 1);
+    wait_until("the value to go", || etcd.contents().is_empty());
 }

@@ -3,12 +3,14 @@
 use std::fs;
 use std::time::Duration;
 
+use dlock::HoldState;
 use dlock_tests::interop::{self, Peer};
 use dlock_tests::servers::ensemble::{Ensemble, Setup};
 use dlock_tests::servers::zookeeper::ZooKeeper;
 use futures_util::future::join_all;
 
-use crate::support::{assert_busy, connect, queue, soon, wait_for_waiters};
+use crate::bodies::Body;
+use crate::support::{assert_busy, connect, queue, soon, wait_for_state, wait_for_waiters};
 
 const ROUNDS: usize = 100;
 
@@ -21,6 +23,13 @@ async fn assert_shared(url: &str, peers: [Peer; 2], name: &str) {
     let reader = a.rwlock("job").read().await.unwrap();
     assert_eq!(peer.ask(&try_lock), "busy");
     reader.unlock().await.unwrap();
+
+    let cancelled = Body::spawn(a.mutex("job").lock_delay(Duration::from_secs(20)));
+    cancelled.runs().await;
+    cancelled.call.abort();
+    wait_for_state(&a, "job", HoldState::Delay).await;
+    assert_eq!(peer.ask(&try_lock), "busy");
+    assert!(a.force_unlock("job").await.unwrap());
 
     // They are served in the order in which they came.
     let first = a.mutex("job").lock().await.unwrap();

@@ -7,10 +7,12 @@
 //!
 //! Each grant and confirmation has a majority check the marker's version, which a forced unlock changes.
 
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::hash::BuildHasher;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use foldhash::quality::FixedState;
+use slab::Slab;
 use zookeeper_client::{Acls, Client, CreateMode, Error, MultiWriter};
 
 use super::error::{answer, answer_if_present, commit, translate};
@@ -21,11 +23,16 @@ use crate::backend::queue::store::Evidence;
 use crate::backend::queue::{Result, locked};
 use crate::clock::Moment;
 
+/// The shard numbers in use. They are used again, since the registry keeps a record for each.
+pub(super) type Shards = Arc<Mutex<Slab<()>>>;
+
 /// One session's view of the marker.
 pub(super) struct Marker {
     pub path: String,
     /// Each session is a shard, because each may be connected to another server.
     pub shard: u32,
+    shards: Shards,
+    session_id: i64,
     grace: Duration,
     run: ServerRun,
     view: Mutex<View>,
@@ -78,11 +85,12 @@ fn print_runs(runs: impl IntoIterator<Item = ServerRun>) -> String {
 }
 
 impl Marker {
-    pub fn new(layout: &Layout, grace: Duration, client: &Client) -> Self {
-        static SESSIONS: AtomicU32 = AtomicU32::new(0);
+    pub fn new(layout: &Layout, grace: Duration, client: &Client, shards: &Shards) -> Self {
         Self {
             path: layout.private("marker"),
-            shard: SESSIONS.fetch_add(1, Relaxed),
+            shard: locked(shards).insert(()) as u32,
+            shards: shards.clone(),
+            session_id: client.session_id().0,
             grace,
             run: ServerRun(client.session_id().0.cast_unsigned() >> 16),
             view: Mutex::new(View {
@@ -109,7 +117,8 @@ impl Marker {
     pub fn version(&self) -> Option<MarkerVersion> {
         let view = locked(&self.view);
         let node = view.node.as_ref()?;
-        let id = view.reconnections.rotate_right(16) ^ node.modified.cast_unsigned();
+        let id =
+            FixedState::default().hash_one((self.session_id, view.reconnections, node.modified));
         Some(MarkerVersion {
             number: node.version,
             epoch: Epoch {
@@ -163,6 +172,12 @@ impl Marker {
             .filter(|node| !node.runs.contains(&self.run))?;
         let others = (node.runs.iter().copied()).filter(|run| run.server() != self.run.server());
         Some((print_runs(others.chain([self.run])), node.version))
+    }
+}
+
+impl Drop for Marker {
+    fn drop(&mut self) {
+        locked(&self.shards).remove(self.shard as usize);
     }
 }
 

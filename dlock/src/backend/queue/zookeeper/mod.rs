@@ -20,7 +20,7 @@ use std::time::Duration;
 
 use self::dial::Dialer;
 use self::layout::Layout;
-use self::marker::Marker;
+use self::marker::{Marker, Shards};
 use self::session::ZooSession;
 use super::settings::Settings;
 use super::store::{Session, SessionFactory};
@@ -33,6 +33,7 @@ pub(in crate::backend) fn open(mut url: StoreUrl, context: Context) -> Result<Ar
     let settings = Settings::parse(&mut url, 2181, "zks")?;
     let ensemble = Ensemble {
         grace,
+        shards: Shards::default(),
         layout: Arc::new(Layout::new(&url.path, &settings.prefix)?),
         dialer: Dialer::new(settings)?,
     };
@@ -41,6 +42,7 @@ pub(in crate::backend) fn open(mut url: StoreUrl, context: Context) -> Result<Ar
 
 struct Ensemble {
     grace: Duration,
+    shards: Shards,
     layout: Arc<Layout>,
     dialer: Dialer,
 }
@@ -54,7 +56,7 @@ impl SessionFactory for Ensemble {
     async fn open(&self, length: Duration) -> Result<Box<dyn Session>> {
         let sent = Moment::now();
         let (client, acls) = self.dialer.connect(length).await?;
-        let marker = Marker::new(&self.layout, self.grace, &client);
+        let marker = Marker::new(&self.layout, self.grace, &client, &self.shards);
         let session = ZooSession::new(client, self.layout.clone(), acls, marker, sent);
         if !self.grace.is_zero() {
             session.load_marker(&session.client()?).await?;
