@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::support::{
     Store, assert_busy, assert_record, assert_refused, connect, queue, soon, try_connect,
-    wait_for_waiters,
+    wait_for_state, wait_for_waiters,
 };
 
 async fn start() -> (Etcd, Client, etcd_client::Client) {
@@ -341,7 +341,7 @@ async fn a_kept_value_reaches_every_waiter_and_keeps_its_key_taken() {
     let (finish, finished) = tokio::sync::oneshot::channel();
     let runner =
         tokio::spawn(once(&client).run(|_| async { Ok::<String, Error>(finished.await.unwrap()) }));
-    wait_until("the runner", || etcd.contents().len() == 1);
+    wait_for_state(&client, "job", HoldState::Live).await;
     // One that wants the key itself stands between the runner and those who want its value.
     let locker = queue(&connect(&etcd.url()).await, "job", 1).await;
     let mut waiters = Vec::new();

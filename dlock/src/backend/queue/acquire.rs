@@ -9,12 +9,15 @@ use super::record::Record;
 use super::sessions::SharedSession;
 use super::store::{Action, Applied, Step, cannot_pin};
 use super::{Queues, Result, turn};
-use crate::HoldState;
 use crate::backend::{Acquire, Acquired, Grant, StoreError, StoreErrorKind};
 use crate::clock::Moment;
+use crate::{HoldState, Process};
 
 /// A waiter is woken by its watch. Asking again only guards against a watch that has silently died.
 const POLL: Duration = Duration::from_secs(10);
+
+/// How soon a try asks again behind a stand-in whose removal is due.
+const OVERDUE_PAUSE: Duration = Duration::from_millis(50);
 
 pub(super) enum Plan {
     Send(SharedSession, Action, Option<MirrorView>),
@@ -145,7 +148,17 @@ impl Queues {
             if *wait {
                 self.contenders.wait(*owner, blockers, terms.once);
             }
-            return Ok(busy(session, key, &queue[0], &queue[..position]).await);
+            let (holder, free_in) =
+                describe_wait(session, key, &queue[0], &queue[..position]).await;
+            return Ok(match free_in {
+                Some(Duration::ZERO) if !wait && queue[0].state == HoldState::Grace => {
+                    Acquired::InGrace {
+                        retry_in: OVERDUE_PAUSE,
+                    }
+                }
+                Some(free_in) => Acquired::busy_for(holder, POLL, free_in),
+                None => Acquired::busy(holder, POLL),
+            });
         }
 
         if self.can_pin && !terms.renew && !self.pin(session, key, *owner, terms.lease).await? {
@@ -177,7 +190,13 @@ pub(super) fn must_withdraw(acquire: &Acquire, reply: &Acquired) -> bool {
     }
 }
 
-async fn busy(session: &SharedSession, key: &str, first: &Entry, ahead: &[Entry]) -> Acquired {
+/// Who has the key, and when it will be free if no live entry is `ahead`.
+async fn describe_wait(
+    session: &SharedSession,
+    key: &str,
+    first: &Entry,
+    ahead: &[Entry],
+) -> (Option<Process>, Option<Duration>) {
     let record = match &first.record {
         Some(record) => Some(record.clone()),
         None => session.fetch_record(key, &first.id).await,
@@ -187,9 +206,6 @@ async fn busy(session: &SharedSession, key: &str, first: &Entry, ahead: &[Entry]
         _ => entry.record.as_ref().or(record.as_ref())?.time_left(),
     };
     let times: Option<Vec<_>> = ahead.iter().map(time_left).collect();
-    let holder = record.map(|record| record.process);
-    match times.and_then(|times| times.into_iter().max()) {
-        Some(free_in) => Acquired::busy_for(holder, POLL, free_in),
-        None => Acquired::busy(holder, POLL),
-    }
+    let free_in = times.and_then(|times| times.into_iter().max());
+    (record.map(|record| record.process), free_in)
 }

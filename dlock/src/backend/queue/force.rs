@@ -16,6 +16,9 @@ use crate::backend::{ForceTarget, ForceUnlock, Forced, Owner, StoreError, Terms}
 /// So many removals fit in one transaction.
 const REMOVALS_PER_REQUEST: usize = 64;
 
+/// Time for the request that removes a stand-in, so that a caller who waits and then exits leaves none.
+const REMOVAL_TIME: Duration = Duration::from_millis(100);
+
 impl Queues {
     pub(super) async fn force(&self, key: &str, how: &ForceUnlock) -> Result<Forced> {
         let queue = self.queue(key).await?;
@@ -54,7 +57,7 @@ impl Queues {
             if session.remove(key, removals, true).await? {
                 removed = true;
                 if stands_in {
-                    free_in = self.grace;
+                    free_in = self.grace + REMOVAL_TIME;
                 }
             }
         }
