@@ -121,18 +121,6 @@ pub fn page(outcomes: &[Outcome], conditions: &[String]) -> String {
         };
         text += &format!("{rows}: {conditions}\n\n");
     }
-    for outcome in outcomes
-        .iter()
-        .filter(|outcome| !outcome.is_cost || !outcome.failures.is_empty())
-    {
-        let details = details(outcome);
-        text += &format!(
-            "### {} (`{}`)\n\n{}\n\n",
-            outcome.title,
-            outcome.name,
-            details.trim_end()
-        );
-    }
     text
 }
 
