@@ -1,87 +1,89 @@
-//! Three processes run the same schedule with skewed clocks, and each tick's job runs once.
+//! Three processes run one schedule. Each tick runs once, and a tick whose host is killed is taken over.
 //!
 //!     cargo run --example cron_once [URL]
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::collections::BTreeSet;
+use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use dlock::distributed_lock;
-use tokio::io::AsyncReadExt;
+use dlock::{Schedule, Tick};
+use futures_util::{StreamExt, stream};
+use tokio::io::{AsyncBufReadExt, BufReader};
 
-const TICKS: u64 = 3;
+const TICKS: usize = 3;
 
-/// The job ends at once, so a plain lock would be free again before a slower host asked for it.
-/// `min_hold` keeps it taken for longer than any skew, even after this process exits.
-#[distributed_lock(key = "report:<tick>", min_hold = "5m")]
-async fn send_report(tick: u64) -> Result<(), dlock::Error> {
-    println!("{tick}");
+/// Every host runs this. Its locks are at `DLOCK_URL`.
+async fn host(job: &str) -> Result<(), dlock::Error> {
+    Schedule::cron(job, "* * * * * *")? // Every second. "30 2 * * *" would be every night.
+        .lease(Duration::from_secs(3))
+        .retry_delay(Duration::ZERO)
+        .run(send_report)
+        .await
+}
+
+async fn send_report(tick: Tick) -> Result<()> {
+    let second = tick.time.duration_since(UNIX_EPOCH)?.as_secs() % 60;
+    println!("starts :{second:02} (attempt {})", tick.attempt);
+    tokio::time::sleep(Duration::from_millis(500)).await;
+    println!("finishes :{second:02}");
     Ok(())
 }
 
-/// One host's scheduler, which ticks every second. Its locks are at `DLOCK_URL`.
-async fn host(first_tick: u64, skew: Duration) -> Result<()> {
-    for tick in first_tick..first_tick + TICKS {
-        let due = UNIX_EPOCH + Duration::from_secs(tick) + skew;
-        tokio::time::sleep(due.duration_since(SystemTime::now()).unwrap_or_default()).await;
-        match send_report(tick).await {
-            Err(error) if error.is_busy() => {} // Another host had this tick.
-            outcome => outcome?,
-        }
-    }
-    Ok(())
-}
-
-/// Runs one schedule in three processes, and exits non-zero unless each tick ran once.
+/// Runs one schedule in three processes, and exits non-zero if a tick is lost or repeated.
 #[derive(Parser)]
 struct Args {
     /// Where the locks live, such as redis://127.0.0.1 [default: a temporary SQLite file]
     url: Option<String>,
-    /// Be one host, from this first tick and this many milliseconds late.
-    #[arg(long, hide = true, num_args = 2)]
-    host: Vec<u64>,
+    /// Be one host of the job with this name.
+    #[arg(long, hide = true)]
+    host: Option<String>,
 }
 
 #[tokio::main]
 async fn main() -> Result<()> {
     let args = Args::parse();
-    if let [first_tick, skew] = args.host[..] {
+    if let Some(job) = args.host {
         dlock_examples::exit_with_parent();
-        return host(first_tick, Duration::from_millis(skew)).await;
+        return Ok(host(&job).await?);
     }
 
     let folder = tempfile::tempdir()?;
     let url = dlock_examples::shared_url(args.url, folder.path()).await?;
-    let first_tick = UNIX_EPOCH.elapsed()?.as_secs() + 1;
-    let mut hosts = Vec::new();
-    for skew in [0, 200, 400] {
-        let mut command = dlock_examples::child(&url)?;
-        command
-            .arg("--host")
-            .args([first_tick, skew].map(|n| n.to_string()));
-        hosts.push((skew, command.spawn()?));
+    let job = format!("report-{}", fastrand::u32(..));
+    let (mut hosts, mut outputs) = (Vec::new(), Vec::new());
+    for index in 0..3 {
+        let mut host = dlock_examples::child(&url)?
+            .args(["--host", &job])
+            .spawn()?;
+        let lines = BufReader::new(host.stdout.take().expect("piped")).lines();
+        outputs.push(Box::pin(stream::unfold(
+            lines,
+            move |mut lines| async move { Some(((index, lines.next_line().await.ok()??), lines)) },
+        )));
+        hosts.push(host);
     }
 
-    let mut runs = Vec::new();
-    for (skew, mut host) in hosts {
-        let mut output = String::new();
-        host.stdout
-            .take()
-            .expect("piped")
-            .read_to_string(&mut output)
-            .await?;
-        ensure!(host.wait().await?.success(), "a host failed");
-        println!(
-            "The host that is {skew:>3} ms late ran {} of {TICKS} ticks.",
-            output.lines().count()
-        );
-        runs.extend(output.lines().flat_map(str::parse::<u64>));
+    let mut events = stream::select_all(outputs);
+    let mut interrupted = None;
+    let mut finished = BTreeSet::new();
+    while finished.len() < TICKS
+        || interrupted
+            .as_ref()
+            .is_some_and(|tick| !finished.contains(tick))
+    {
+        let event = tokio::time::timeout(Duration::from_secs(30), events.next()).await;
+        let (index, line) = event.ok().flatten().context("the hosts have stopped")?;
+        println!("Host {index} {line}");
+        let tick = line.split(' ').nth(1).context("a tick")?.to_owned();
+        if line.starts_with("finishes") {
+            ensure!(finished.insert(tick), "a tick ran twice");
+        } else if interrupted.is_none() {
+            hosts[index].kill().await?;
+            println!("Host {index} is killed");
+            interrupted = Some(tick);
+        }
     }
-    runs.sort_unstable();
-    ensure!(
-        runs.iter().copied().eq(first_tick..first_tick + TICKS),
-        "the runs were {runs:?}"
-    );
-    println!("Each tick ran exactly once.");
+    println!("The interrupted tick was taken over, and no tick finished twice.");
     Ok(())
 }

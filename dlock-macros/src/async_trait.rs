@@ -19,18 +19,21 @@ use syn::parse::Parser;
 use syn::visit_mut::{self, VisitMut};
 use syn::{Block, Expr, FnArg, Local, Pat, Result, Signature, Stmt, Type, parse_quote};
 
-use crate::function::Body;
+use crate::body::Body;
 use crate::parameters::Parameters;
 
-/// The method's statements with the user's body wrapped, or `None` if `async-trait` did not write them.
+/// Whether `async-trait` wrote this signature.
+pub fn has_rewritten(signature: &Signature) -> bool {
+    let mut lifetimes = signature.generics.lifetimes();
+    signature.asyncness.is_none() && lifetimes.any(|it| it.lifetime.ident == "async_trait")
+}
+
+/// The method's statements with the user's body wrapped, or `None` if that body is not found.
 pub fn wrap_body(
     signature: &Signature,
     statements: TokenStream,
     wrap: impl FnOnce(Body) -> Result<TokenStream>,
 ) -> Option<Result<TokenStream>> {
-    let mut lifetimes = signature.generics.lifetimes();
-    lifetimes.find(|it| it.lifetime.ident == "async_trait")?;
-
     let mut statements = Block::parse_within.parse2(statements).ok()?;
     let mut search = Search {
         signature,
@@ -73,6 +76,8 @@ impl<W: FnOnce(Body) -> Result<TokenStream>> VisitMut for Search<'_, W> {
             }
         }
         let wrapped = wrap(Body {
+            signature: self.signature,
+            is_async: true,
             parameters,
             output,
             braces: body.brace_token.span.join(),

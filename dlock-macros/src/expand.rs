@@ -5,135 +5,117 @@ use quote::{quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 use syn::visit_mut::{self, VisitMut};
-use syn::{Error, Ident, LitStr, Result, Type, parse_quote_spanned};
+use syn::{Error, Ident, Result, Type, parse_quote_spanned};
 
-use crate::function::Body;
-use crate::key;
-use crate::options::{OnLost, Options, Sharing, Time, Wait};
-use crate::parameters::Parameters;
+use crate::body::{Body, generated_at};
+use crate::options::{Attribute, Options, Sharing};
+use crate::{builder, finishing};
 
 /// The statements that replace `body`.
-pub fn locked(options: &Options, body: Body) -> Result<TokenStream> {
-    let lock = lock(options, &body.parameters)?;
+pub fn locked(options: &Options, body: &Body) -> Result<TokenStream> {
+    let lock = builder::lock(options, body)?;
     let output = nameable(&body.output);
-    let closure = closure(options, &body, &output)?;
-    let arms = arms(options, &body, &output)?;
+    let call = match body.is_async {
+        true => async_call(options, body, &output)?,
+        false => blocking_call(options, body, &output)?,
+    };
+    let wait = body.is_async.then(|| quote!(.await));
+    let arms = arms(options, body, &output)?;
 
-    // The lock is built first, since the closure takes the parameters. Nothing is awaited after the
+    // The lock is built first, since the call takes the parameters. Nothing is awaited after the
     // body, so its result need not be `Send`.
     Ok(quote_spanned! {Span::mixed_site()=>
         let outcome = {
             let lock = #lock;
-            ::dlock::macro_support::RunBody::run_body(lock, #closure)
-        }.await;
+            #call
+        } #wait;
         match ::dlock::macro_support::settle(outcome) { #arms }
     })
 }
 
-/// The `Mutex`, `RwLock` or `Semaphore`, with its options.
-fn lock(options: &Options, parameters: &Parameters) -> Result<TokenStream> {
-    let keys = (options.keys.iter())
-        .map(|template| key::expand(template, parameters))
-        .collect::<Result<Vec<_>>>()?;
-    let constructor = match keys.as_slice() {
-        [key] => quote!(new(#key)),
-        keys => quote!(all([#(#keys),*])),
-    };
-    let mut lock = match &options.sharing {
-        Sharing::Exclusive | Sharing::Write => quote!(::dlock::Mutex::#constructor),
-        Sharing::Read => quote!(::dlock::RwLock::#constructor),
-        Sharing::Permits(permits) => {
-            let permits = parameters.resolve(permits);
-            quote!(::dlock::Semaphore::new(#(#keys)*, #permits))
+/// The future that runs an `async` body under `lock`.
+fn async_call(options: &Options, body: &Body, output: &Type) -> Result<TokenStream> {
+    let block = block(options, body, output)?;
+    let keep_guard = (options.guard.as_ref())
+        .map(|_| quote_spanned!(Span::mixed_site()=> let _guard = _guard.reenter();));
+    let call = match options.attribute {
+        Attribute::Lock => quote_spanned! {Span::mixed_site()=>
+            ::dlock::macro_support::RunBody::run_body(lock, move |_guard: &::dlock::Guard| {
+                #keep_guard
+                ::dlock::macro_support::Body::new(
+                    async move #block,
+                    |value| ::dlock::macro_support::Returned(value).is_err(),
+                )
+            })
+        },
+        Attribute::Once => {
+            let fingerprint = fingerprint(options, body);
+            quote_spanned! {Span::mixed_site()=>
+                ::dlock::macro_support::run_once::<#output, _>(
+                    #fingerprint,
+                    move |_guard: ::dlock::Guard| async move #block,
+                )
+            }
         }
     };
-
-    let templates: Vec<_> = options.keys.iter().map(LitStr::value).collect();
-    let label = templates.join(",");
-    lock.extend(quote!(.label(#label)));
-
-    let duration = |time: &Time| match time {
-        Time::Literal(literal) => {
-            let (seconds, nanoseconds) = (literal.as_secs(), literal.subsec_nanos());
-            quote!(::core::time::Duration::new(#seconds, #nanoseconds))
-        }
-        Time::Computed(value) => {
-            let value = parameters.resolve(value);
-            quote_spanned!(Span::mixed_site()=> { let time: ::core::time::Duration = #value; time })
-        }
-    };
-    for (method, time) in [
-        (quote!(lease), &options.lease),
-        (quote!(max_hold), &options.max_hold),
-        (quote!(min_hold), &options.min_hold),
-    ] {
-        lock.extend(
-            time.as_ref()
-                .map(duration)
-                .map(|time| quote!(.#method(#time))),
-        );
-    }
-    lock.extend(options.wait.as_ref().map(|wait| match wait {
-        Wait::AtMost(time) => {
-            let time = duration(time);
-            quote!(.wait(#time))
-        }
-        Wait::Forever => quote!(.wait_forever()),
-    }));
-    lock.extend(options.renew.as_ref().map(|renew| {
-        let renew = parameters.resolve(renew);
-        quote!(.renew(#renew))
-    }));
-    lock.extend(options.on_lost.as_ref().map(|on_lost| match on_lost {
-        OnLost::Cancel => quote!(.on_lost(::dlock::OnLost::Cancel)),
-        OnLost::Finish => quote!(.on_lost(::dlock::OnLost::Finish)),
-    }));
-    let Some(client) = &options.client else {
-        return Ok(lock);
-    };
-    let span = generated_at(client.span());
-    let client = parameters.resolve(client);
-    Ok(quote_spanned! {span=> {
-        let client: &::dlock::Client = &(#client);
-        #lock.client(client)
-    }})
+    finishing::wrap(options, body, call)
 }
 
-/// The closure that `run` calls with the guard.
-fn closure(options: &Options, body: &Body, output: &Type) -> Result<TokenStream> {
-    let guard = Ident::new("_guard", Span::mixed_site());
-    let (keep_guard, lend_guard) = match &options.guard {
+/// The `Once` in `lock` with its fingerprint, as a `Result`.
+fn fingerprint(options: &Options, body: &Body) -> TokenStream {
+    let Some(request) = &options.fingerprint else {
+        return quote_spanned!(Span::mixed_site()=> ::core::result::Result::Ok(lock));
+    };
+    let span = generated_at(request.span());
+    let request = body.parameters.resolve(request);
+    quote_spanned!(span=> ::dlock::macro_support::with_fingerprint(lock, &(#request)))
+}
+
+/// The call that runs the body of a plain `fn` under `lock`.
+fn blocking_call(options: &Options, body: &Body, output: &Type) -> Result<TokenStream> {
+    options.check_blocking()?;
+    let block = block(options, body, output)?;
+    let run = match options.sharing {
+        Sharing::Read => quote!(blocking_run_read),
+        _ => quote!(blocking_run),
+    };
+    let refuse_future = quote_spanned! {generated_at(body.output.span())=>
+        ::dlock::macro_support::refuse_future(::dlock::macro_support::Probe::of(value).is_future());
+    };
+    Ok(quote_spanned! {Span::mixed_site()=>
+        lock.#run(::dlock::macro_support::blocking_body(
+            move |_guard: ::dlock::Guard| #block,
+            |value| {
+                #refuse_future
+                ::dlock::macro_support::Returned(value).is_err()
+            },
+        ))
+    })
+}
+
+/// The user's statements, in a block that owns the parameters and can see `_guard`.
+fn block(options: &Options, body: &Body, output: &Type) -> Result<TokenStream> {
+    let lend_guard = match &options.guard {
         Some(name) if body.parameters.find(&name.unraw().to_string()).is_some() => {
             let message = format!("`{name}` is already a parameter; give the guard another name");
             return Err(Error::new(name.span(), message));
         }
-        Some(name) => (
-            quote!(let #guard = #guard.reenter();),
-            quote!(let #name = &#guard;),
-        ),
-        None => (quote!(), quote!()),
+        Some(name) => quote_spanned!(Span::mixed_site()=> let #name = &_guard;),
+        None => quote!(),
     };
     let captures = body.parameters.captures();
     let statements = &body.statements;
-    let block = quote_spanned!(generated_at(body.braces)=> { #statements });
+    let statements = quote_spanned!(generated_at(body.braces)=> { #statements });
 
-    // An `async` block takes its type from its first `return`, and only then do `?` and coercions work.
-    Ok(quote_spanned! {Span::mixed_site()=>
-        move |#guard: &::dlock::Guard| {
-            #keep_guard
-            ::dlock::macro_support::Body::new(
-                async move {
-                    #captures
-                    if false {
-                        return ::dlock::macro_support::of_type::<#output>();
-                    }
-                    #lend_guard
-                    #block
-                },
-                |value| ::dlock::macro_support::Returned(value).is_err(),
-            )
+    // The block takes its type from its first `return`, and only then do `?` and coercions work.
+    Ok(quote_spanned! {Span::mixed_site()=> {
+        #captures
+        if false {
+            return ::dlock::macro_support::of_type::<#output>();
         }
-    })
+        #lend_guard
+        #statements
+    }})
 }
 
 /// The `match` arms that turn the body's value, or the lock's error, into the function's result.
@@ -188,9 +170,4 @@ fn nameable(output: &Type) -> Type {
     let mut output = output.clone();
     Erase.visit_type_mut(&mut output);
     output
-}
-
-/// Points errors at the user's code, while lints still see code that a macro wrote.
-fn generated_at(span: Span) -> Span {
-    Span::mixed_site().located_at(span)
 }

@@ -3,12 +3,14 @@
 use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote, quote_spanned};
 use syn::parse::{Parse, ParseStream};
+use syn::visit::{self, Visit};
 use syn::{
-    Attribute, Error, FnArg, Pat, Result, ReturnType, Signature, Token, Type, Visibility, braced,
-    parse_quote, parse_quote_spanned,
+    Attribute, Error, FnArg, Pat, Result, ReturnType, Signature, Token, TraitBound, Visibility,
+    braced, parse_quote, parse_quote_spanned,
 };
 
 use crate::async_trait;
+use crate::body::Body;
 use crate::parameters::Parameters;
 
 pub struct Function {
@@ -20,25 +22,14 @@ pub struct Function {
     statements: TokenStream,
 }
 
-/// The code that must run under the lock.
-pub struct Body {
-    pub parameters: Parameters,
-    pub output: Type,
-    pub braces: Span,
-    pub statements: TokenStream,
-}
-
 impl Parse for Function {
     fn parse(input: ParseStream) -> Result<Self> {
         let attributes = input.call(Attribute::parse_outer)?;
         let visibility = input.parse()?;
         let start = input.span();
-        let signature: Signature = input.parse().map_err(|_| {
-            Error::new(
-                start,
-                "`#[distributed_lock]` goes on an `async fn`; move it to one",
-            )
-        })?;
+        let signature: Signature = input
+            .parse()
+            .map_err(|_| Error::new(start, "this attribute goes on a function; move it to one"))?;
         if input.peek(Token![;]) {
             let fix = "this function has no body to lock; put the attribute on each implementation";
             return Err(Error::new(signature.ident.span(), fix));
@@ -61,12 +52,14 @@ impl Function {
         mut self,
         wrap: impl FnOnce(Body) -> Result<TokenStream>,
     ) -> Result<TokenStream> {
-        let statements = if self.signature.asyncness.is_some() {
+        let statements = if async_trait::has_rewritten(&self.signature) {
+            async_trait::wrap_body(&self.signature, self.statements.clone(), wrap)
+                .unwrap_or_else(|| Err(self.returns_a_future()))?
+        } else if self.signature.asyncness.is_none() && names_a_future(&self.signature.output) {
+            return Err(self.returns_a_future());
+        } else {
             self.name_wildcards();
             wrap(self.body())?
-        } else {
-            async_trait::wrap_body(&self.signature, self.statements.clone(), wrap)
-                .unwrap_or_else(|| Err(self.not_async()))?
         };
         let (attributes, visibility, signature) =
             (self.attributes, self.visibility, self.signature);
@@ -74,12 +67,14 @@ impl Function {
         Ok(quote!(#(#attributes)* #visibility #signature #block))
     }
 
-    fn body(&self) -> Body {
+    fn body(&self) -> Body<'_> {
         let mut parameters = Parameters::default();
         for argument in &self.signature.inputs {
             parameters.add_argument(argument);
         }
         Body {
+            signature: &self.signature,
+            is_async: self.signature.asyncness.is_some(),
             parameters,
             output: match &self.signature.output {
                 ReturnType::Type(_, output) => (**output).clone(),
@@ -103,12 +98,26 @@ impl Function {
         }
     }
 
-    fn not_async(&self) -> Error {
+    fn returns_a_future(&self) -> Error {
         Error::new(
             self.signature.fn_token.span,
-            "`#[distributed_lock]` needs an `async fn`: add `async`, and await any future that this \
-             returns\nif another attribute rewrites the function, put this one above it; in blocking \
-             code, use `dlock::Mutex::blocking_lock`",
+            "this function returns a future, which would run after the lock is released; make it an \
+             `async fn`\nif another attribute rewrites the function, put this one above it",
         )
     }
+}
+
+/// Whether `impl Future` or `dyn Future` is written in the type. The expansion checks for aliases.
+fn names_a_future(output: &ReturnType) -> bool {
+    struct Search(bool);
+    impl Visit<'_> for Search {
+        fn visit_trait_bound(&mut self, bound: &TraitBound) {
+            let name = bound.path.segments.last();
+            self.0 |= name.is_some_and(|name| name.ident == "Future" || name.ident == "IntoFuture");
+            visit::visit_trait_bound(self, bound);
+        }
+    }
+    let mut search = Search(false);
+    search.visit_return_type(output);
+    search.0
 }

@@ -1,25 +1,47 @@
-//! The attribute's arguments, parsed and checked.
+//! An attribute's arguments, and the rules for combining them.
 
-use std::time::Duration;
-
-use proc_macro2::Span;
+use proc_macro2::{Span, TokenStream};
 use syn::ext::IdentExt;
-use syn::parse::{Parse, ParseStream};
-use syn::{Error, Expr, ExprLit, Ident, Lit, LitStr, Result, Token};
+use syn::parse::{ParseStream, Parser};
+use syn::{Error, Expr, Ident, Result, Token};
 
-// These repeat the limits that `dlock` checks at run time.
-const MAX_KEYS: usize = 1_000;
-const MIN_LEASE: Duration = Duration::from_millis(100);
-const MAX_LEASE: Duration = Duration::from_secs(24 * 3_600);
-const MAX_MIN_HOLD: Duration = Duration::from_secs(366 * 24 * 3_600);
+use crate::values::{self, Keys, Text, Time, Wait, choice, not_literal};
 
-const NAMES: &str = "`key`, `lease`, `wait`, `renew`, `max_hold`, `min_hold`, `on_error`, \
-                     `on_lost`, `guard`, `client`, `mode` and `permits`";
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Attribute {
+    #[default]
+    Lock,
+    Once,
+}
+
+impl Attribute {
+    fn option_names(self) -> impl Iterator<Item = &'static str> {
+        let own: &[_] = match self {
+            Self::Lock => &["key", "keys", "mode", "permits", "min_hold"],
+            Self::Once => &["key", "keep", "fingerprint"],
+        };
+        let shared = [
+            "lease",
+            "wait",
+            "renew",
+            "max_hold",
+            "on_error",
+            "on_lost",
+            "on_cancel",
+            "lock_delay",
+            "on_doubt",
+            "note",
+            "guard",
+            "client",
+        ];
+        own.iter().copied().chain(shared)
+    }
+}
 
 #[derive(Default)]
 pub struct Options {
-    /// At least one template.
-    pub keys: Vec<LitStr>,
+    pub attribute: Attribute,
+    keys: Option<Keys>,
     pub sharing: Sharing,
     pub lease: Option<Time>,
     pub wait: Option<Wait>,
@@ -28,8 +50,16 @@ pub struct Options {
     pub min_hold: Option<Time>,
     pub on_error: Option<Expr>,
     pub on_lost: Option<OnLost>,
+    pub on_cancel: Option<OnCancel>,
+    pub lock_delay: Option<Time>,
+    pub on_doubt: Option<OnDoubt>,
+    pub note: Option<Text>,
     pub guard: Option<Ident>,
     pub client: Option<Expr>,
+    pub keep: Option<Time>,
+    pub fingerprint: Option<Expr>,
+    /// The names that were given, for errors to point at.
+    given: Vec<Ident>,
 }
 
 #[derive(Default)]
@@ -41,85 +71,185 @@ pub enum Sharing {
     Permits(Box<Expr>),
 }
 
-pub enum Time {
-    Literal(Duration),
-    Computed(Box<Expr>),
-}
-
-pub enum Wait {
-    AtMost(Time),
-    Forever,
-}
-
+#[derive(Clone, Copy, PartialEq)]
 pub enum OnLost {
     Cancel,
     Finish,
 }
 
-impl Parse for Options {
-    fn parse(input: ParseStream) -> Result<Self> {
-        let mut options = Self::default();
-        let mut seen: Vec<Ident> = Vec::new();
-        while !input.is_empty() {
-            let (name, value) = assignment(input)?;
-            if seen.contains(&name) {
-                let message = format!("`{name}` is given twice; remove one");
-                return Err(Error::new(name.span(), message));
-            }
-            options.set(&name, value)?;
-            seen.push(name);
-        }
-        options.check()?;
-        Ok(options)
-    }
+#[derive(Clone, Copy, PartialEq)]
+pub enum OnCancel {
+    Finish,
+    Delay,
+    Release,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum OnDoubt {
+    Pause,
+    Continue,
 }
 
 impl Options {
+    pub fn parse(attribute: Attribute, arguments: TokenStream) -> Result<Self> {
+        let mut options = Self {
+            attribute,
+            ..Self::default()
+        };
+        let assignments = |input: ParseStream| {
+            while !input.is_empty() {
+                let (name, value) = assignment(input)?;
+                options.check_name(&name)?;
+                options.set(&name, value)?;
+                options.given.push(name);
+            }
+            Ok(())
+        };
+        assignments.parse2(arguments)?;
+        options.check()?;
+        Ok(options)
+    }
+
+    pub fn keys(&self) -> Result<&Keys> {
+        let fix = r#"a key is required, as in `key = "order:<id>"`"#;
+        self.keys.as_ref().ok_or_else(|| self.error("key", fix))
+    }
+
+    /// An error at the option `name`, or at the whole attribute if that was not given.
+    pub fn error(&self, name: &str, message: &str) -> Error {
+        let given = self.given.iter().find(|given| *given == name);
+        Error::new(given.map_or_else(Span::call_site, Ident::span), message)
+    }
+
+    /// Refuses what only an `async fn` can do.
+    pub fn check_blocking(&self) -> Result<()> {
+        let (name, why) = if self.attribute == Attribute::Once {
+            ("", "`#[distributed_once]` needs an `async fn`; add `async`")
+        } else if self.on_cancel == Some(OnCancel::Finish) {
+            (
+                "on_cancel",
+                "a plain `fn` always runs to its end; remove `on_cancel`",
+            )
+        } else if self.on_lost == Some(OnLost::Cancel) {
+            (
+                "on_lost",
+                "a plain `fn` cannot be stopped; add `guard = lock`, and call `lock.check()` between its steps",
+            )
+        } else if self.on_doubt == Some(OnDoubt::Pause) {
+            (
+                "on_doubt",
+                "a plain `fn` cannot be paused; remove `on_doubt`, or add `async`",
+            )
+        } else {
+            return Ok(());
+        };
+        Err(self.error(name, why))
+    }
+
+    fn check_name(&self, name: &Ident) -> Result<()> {
+        let message = if self.given.contains(name) {
+            format!("`{name}` is given twice; remove one")
+        } else if !self.attribute.option_names().any(|known| name == known) {
+            let names = self.attribute.option_names();
+            let names: Vec<_> = names.map(|name| format!("`{name}`")).collect();
+            let names = values::in_prose(&names, "and");
+            format!("unknown option `{name}`; the options are {names}")
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(name.span(), message))
+    }
+
     fn set(&mut self, name: &Ident, value: Expr) -> Result<()> {
         match name.to_string().as_str() {
-            "key" => self.keys = keys(&value)?,
-            "lease" => self.lease = Some(lease(value)?),
-            "wait" => self.wait = Some(wait(value)?),
-            "renew" => self.renew = Some(renew(value)?),
-            "max_hold" => self.max_hold = Some(max_hold(value)?),
-            "min_hold" => self.min_hold = Some(min_hold(value)?),
+            "key" | "keys" if self.keys.is_some() => {
+                let fix = "`key` and `keys` both say what to lock; keep one";
+                return Err(Error::new(name.span(), fix));
+            }
+            "key" => self.keys = Some(values::key(&value)?),
+            "keys" => self.keys = Some(values::keys(value)?),
+            "lease" => self.lease = Some(values::lease(value)?),
+            "wait" => self.wait = Some(values::wait(value)?),
+            "renew" => self.renew = Some(values::renew(value)?),
+            "max_hold" => self.max_hold = Some(values::max_hold(value)?),
+            "min_hold" => self.min_hold = Some(values::min_hold(value)?),
+            "lock_delay" => self.lock_delay = Some(values::lock_delay(value)?),
+            "keep" => self.keep = Some(values::keep(value)?),
+            "note" => self.note = Some(values::text(&value)),
+            "guard" => self.guard = Some(values::guard(&value)?),
             "on_error" => {
                 let fix = "`on_error` takes a function or a closure, without quotes";
                 self.on_error = Some(not_literal(value, fix)?);
             }
-            "on_lost" => self.on_lost = Some(on_lost(&value)?),
-            "guard" => self.guard = Some(guard(&value)?),
             "client" => {
                 let fix = "`client` takes a `dlock::Client`, as in `client = self.locks`; \
                            a URL goes to `dlock::init`";
                 self.client = Some(not_literal(value, fix)?);
             }
+            "fingerprint" => {
+                let fix = "`fingerprint` takes the request's values without quotes, as in \
+                           `fingerprint = (cents, &currency)`";
+                self.fingerprint = Some(not_literal(value, fix)?);
+            }
+            "on_lost" => {
+                let choices = [("cancel", OnLost::Cancel), ("finish", OnLost::Finish)];
+                self.on_lost = Some(choice(name, &value, choices)?);
+            }
+            "on_cancel" => {
+                let choices = [
+                    ("finish", OnCancel::Finish),
+                    ("delay", OnCancel::Delay),
+                    ("release", OnCancel::Release),
+                ];
+                self.on_cancel = Some(choice(name, &value, choices)?);
+            }
+            "on_doubt" => {
+                let choices = [("pause", OnDoubt::Pause), ("continue", OnDoubt::Continue)];
+                self.on_doubt = Some(choice(name, &value, choices)?);
+            }
             "mode" | "permits" if !matches!(self.sharing, Sharing::Exclusive) => {
                 let fix = "`mode` makes a read-write lock and `permits` a semaphore; keep one";
                 return Err(Error::new(name.span(), fix));
             }
-            "mode" => self.sharing = mode(&value)?,
-            "permits" => self.sharing = permits(value)?,
-            _ => {
-                let message = format!("unknown option `{name}`; the options are {NAMES}");
-                return Err(Error::new(name.span(), message));
+            "mode" => {
+                let choices = [("read", Sharing::Read), ("write", Sharing::Write)];
+                self.sharing = choice(name, &value, choices)?;
             }
+            "permits" => self.sharing = Sharing::Permits(values::permits(value)?.into()),
+            _ => unreachable!("the name has been checked"),
         }
         Ok(())
     }
 
     fn check(&self) -> Result<()> {
-        match (self.keys.as_slice(), &self.sharing) {
-            ([], _) => Err(Error::new(
-                Span::call_site(),
-                r#"a lock needs a key, as in `#[distributed_lock(key = "order:<id>")]`"#,
-            )),
-            ([_, second, ..], Sharing::Permits(_)) => Err(Error::new(
-                second.span(),
+        let several = !matches!(self.keys()?, Keys::One(_));
+        let once = self.attribute == Attribute::Once;
+        let (name, why) = if several && matches!(self.sharing, Sharing::Permits(_)) {
+            (
+                "permits",
                 "a semaphore has one key; remove the others, or `permits`",
-            )),
-            _ => Ok(()),
-        }
+            )
+        } else if several && once {
+            ("key", "a result is kept under one key; remove the others")
+        } else if once && self.keep.is_none() {
+            (
+                "keep",
+                r#"say how long the result is kept, as in `keep = "24h"`"#,
+            )
+        } else if self.lock_delay.is_some() && self.on_cancel == Some(OnCancel::Release) {
+            (
+                "lock_delay",
+                r#"`on_cancel = "release"` has no delay; remove one of the two"#,
+            )
+        } else if self.on_doubt == Some(OnDoubt::Pause) && self.on_lost == Some(OnLost::Finish) {
+            (
+                "on_doubt",
+                r#"a body with `on_lost = "finish"` is never paused; remove one of the two"#,
+            )
+        } else {
+            return Ok(());
+        };
+        Err(self.error(name, why))
     }
 }
 
@@ -135,158 +265,4 @@ fn assignment(input: ParseStream) -> Result<(Ident, Expr)> {
         input.parse::<Token![,]>()?;
     }
     Ok((name, value))
-}
-
-fn keys(value: &Expr) -> Result<Vec<LitStr>> {
-    let template = |value: &Expr| match literal(value) {
-        Some(Lit::Str(template)) => Ok(template.clone()),
-        _ => Err(Error::new_spanned(
-            value,
-            r#"a key is a string literal with placeholders, as in "order:<id>"; several go in `[..]`"#,
-        )),
-    };
-    let Expr::Array(list) = ungrouped(value) else {
-        return Ok(vec![template(value)?]);
-    };
-    if !(1..=MAX_KEYS).contains(&list.elems.len()) {
-        let message = format!("list from 1 to {MAX_KEYS} keys");
-        return Err(Error::new_spanned(list, message));
-    }
-    let mut templates = Vec::new();
-    for element in &list.elems {
-        let next = template(element)?;
-        if templates.contains(&next) {
-            let fix = "this key is listed twice; change or remove one";
-            return Err(Error::new(next.span(), fix));
-        }
-        templates.push(next);
-    }
-    Ok(templates)
-}
-
-fn lease(value: Expr) -> Result<Time> {
-    time(value, |lease| {
-        (!(MIN_LEASE..=MAX_LEASE).contains(&lease)).then_some(
-            r#"a lease is from "100ms" to "24h"; it is renewed, so it need not cover the whole body"#,
-        )
-    })
-}
-
-fn wait(value: Expr) -> Result<Wait> {
-    match text(&value).as_deref() {
-        Some("forever") => Ok(Wait::Forever),
-        _ => time(value, |_| None).map(Wait::AtMost).map_err(|error| {
-            Error::new(
-                error.span(),
-                format!(r#"{error}; `wait` also takes "forever""#),
-            )
-        }),
-    }
-}
-
-fn max_hold(value: Expr) -> Result<Time> {
-    time(value, |limit| {
-        limit
-            .is_zero()
-            .then_some("a `max_hold` of zero would end every hold at once; for no limit, remove it")
-    })
-}
-
-fn min_hold(value: Expr) -> Result<Time> {
-    time(value, |minimum| {
-        (minimum > MAX_MIN_HOLD).then_some(r#"`min_hold` is at most "366d""#)
-    })
-}
-
-/// Reads a duration. `objection` says what is wrong with a literal one, if anything is.
-fn time(value: Expr, objection: fn(Duration) -> Option<&'static str>) -> Result<Time> {
-    let fix = r#"write a duration such as "500ms", "10s" or "1h 30m", or a `Duration` expression"#;
-    let Some(text) = text(&value) else {
-        return not_literal(value, fix).map(|value| Time::Computed(value.into()));
-    };
-    if text.contains('M') {
-        let fix = "a capital `M` could mean minutes or months; write units in lower case";
-        return Err(Error::new_spanned(value, fix));
-    }
-    let duration = humantime::parse_duration(&text)
-        .map_err(|_| Error::new_spanned(&value, format!("{text:?} is not a duration; {fix}")))?;
-    match objection(duration) {
-        Some(message) => Err(Error::new_spanned(value, message)),
-        None => Ok(Time::Literal(duration)),
-    }
-}
-
-fn renew(value: Expr) -> Result<Expr> {
-    match literal(&value) {
-        Some(Lit::Bool(_)) => Ok(value),
-        _ => not_literal(value, "`renew` takes `true` or `false`, without quotes"),
-    }
-}
-
-fn on_lost(value: &Expr) -> Result<OnLost> {
-    match text(value).as_deref() {
-        Some("cancel") => Ok(OnLost::Cancel),
-        Some("finish") => Ok(OnLost::Finish),
-        _ => Err(Error::new_spanned(
-            value,
-            r#"`on_lost` is "cancel" or "finish""#,
-        )),
-    }
-}
-
-fn guard(value: &Expr) -> Result<Ident> {
-    let name = match ungrouped(value) {
-        Expr::Path(path) => path.path.get_ident().filter(|name| *name != "self"),
-        _ => None,
-    };
-    let fix = "`guard` takes a name for the body to use, as in `guard = lock`";
-    name.cloned().ok_or_else(|| Error::new_spanned(value, fix))
-}
-
-fn mode(value: &Expr) -> Result<Sharing> {
-    match text(value).as_deref() {
-        Some("read") => Ok(Sharing::Read),
-        Some("write") => Ok(Sharing::Write),
-        _ => Err(Error::new_spanned(value, r#"`mode` is "read" or "write""#)),
-    }
-}
-
-fn permits(value: Expr) -> Result<Sharing> {
-    let count = match literal(&value) {
-        Some(Lit::Int(count)) if count.base10_parse::<u32>().is_ok_and(|count| count > 0) => value,
-        _ => not_literal(
-            value,
-            "`permits` takes a `u32` of at least 1, as in `permits = 5`",
-        )?,
-    };
-    Ok(Sharing::Permits(count.into()))
-}
-
-fn not_literal(value: Expr, fix: &str) -> Result<Expr> {
-    match literal(&value) {
-        Some(_) => Err(Error::new_spanned(value, fix)),
-        None => Ok(value),
-    }
-}
-
-fn text(value: &Expr) -> Option<String> {
-    match literal(value)? {
-        Lit::Str(text) => Some(text.value()),
-        _ => None,
-    }
-}
-
-fn literal(value: &Expr) -> Option<&Lit> {
-    match ungrouped(value) {
-        Expr::Lit(ExprLit { lit, .. }) => Some(lit),
-        _ => None,
-    }
-}
-
-/// Looks through the invisible group that `macro_rules!` puts around a fragment.
-fn ungrouped(value: &Expr) -> &Expr {
-    match value {
-        Expr::Group(group) => ungrouped(&group.expr),
-        _ => value,
-    }
 }

@@ -6,6 +6,8 @@ use std::fmt;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Part {
     Text(String),
+    /// Text written as `<'text'>`, which is never mistaken for a placeholder of `format!`.
+    Quoted(String),
     Value(Placeholder),
 }
 
@@ -42,8 +44,8 @@ pub fn parse(template: &str) -> Result<Vec<Part>, Malformed> {
             ('>', None) => return Err(Malformed::Unopened),
             ('<', None) => {
                 let (path, after) = rest.split_once('>').ok_or(Malformed::Unclosed)?;
-                let value = placeholder(path).ok_or_else(|| Malformed::NotAPath(path.into()))?;
-                parts.push(Part::Value(value));
+                let part = quoted(path).or_else(|| placeholder(path).map(Part::Value));
+                parts.push(part.ok_or_else(|| Malformed::NotAPath(path.into()))?);
                 rest = after;
                 continue;
             }
@@ -57,13 +59,25 @@ pub fn parse(template: &str) -> Result<Vec<Part>, Malformed> {
     Ok(parts)
 }
 
-/// Finds what `format!` would take for placeholders: each as written, and as a path.
-pub fn braced(text: &str) -> impl Iterator<Item = (&str, Placeholder)> {
+/// Finds what `format!` would take for placeholders: the text between the braces, and its path if it
+/// has one. `{}` and `{0}` have none.
+pub fn braced(text: &str) -> impl Iterator<Item = (&str, Option<Placeholder>)> {
     text.split('{').skip(1).filter_map(|after_brace| {
         let (inside, _) = after_brace.split_once('}')?;
-        let path = inside.split_once(':').map_or(inside, |(path, _)| path);
-        Some((inside, placeholder(path.trim())?))
+        let path = inside
+            .split_once(':')
+            .map_or(inside, |(path, _)| path)
+            .trim();
+        match path.bytes().all(|byte| byte.is_ascii_digit()) {
+            true => Some((inside, None)),
+            false => Some((inside, Some(placeholder(path)?))),
+        }
     })
+}
+
+fn quoted(path: &str) -> Option<Part> {
+    let text = path.strip_prefix('\'')?.strip_suffix('\'')?;
+    (!text.is_empty()).then(|| Part::Quoted(text.into()))
 }
 
 fn placeholder(path: &str) -> Option<Placeholder> {
@@ -137,6 +151,7 @@ mod tests {
     fn write(parts: &[Part]) -> String {
         let write_one = |part: &Part| match part {
             Part::Text(text) => text.replace('<', "<<").replace('>', ">>"),
+            Part::Quoted(text) => format!("<'{text}'>"),
             Part::Value(value) => value.to_string(),
         };
         parts.iter().map(write_one).collect()
@@ -156,6 +171,7 @@ mod tests {
     fn any_parts() -> impl Strategy<Value = Vec<Part>> {
         let part = prop_oneof![
             "([<>{}.:\0]|\\PC){1,6}".prop_map(Part::Text),
+            "[a-z<{}':é]{1,6}".prop_map(Part::Quoted),
             any_placeholder().prop_map(Part::Value),
         ];
         prop::collection::vec(part, 0..6).prop_map(|mut parts| {
@@ -178,7 +194,7 @@ mod tests {
         }
 
         #[test]
-        fn no_character_is_dropped_or_invented(template in "(<a|a>|[<>.a1é ]|\\(\\)){0,8}") {
+        fn no_character_is_dropped_or_invented(template in "(<a|a>|[<>.a1é ']|\\(\\)){0,8}") {
             if let Ok(parts) = parse(&template) {
                 prop_assert_eq!(write(&parts), template);
             }
@@ -195,7 +211,13 @@ mod tests {
         fn format_placeholders_are_found(value in any_placeholder(), spec in "(:\\?|:04)?") {
             let text = value.to_string().replace('<', "a:{").replace('>', &format!("{spec}}}:b"));
             let found: Vec<_> = braced(&text).map(|(_, value)| value).collect();
-            prop_assert_eq!(found, [value]);
+            prop_assert_eq!(found, [Some(value)]);
+        }
+
+        #[test]
+        fn so_are_those_with_no_name(inside in "[0-9]{0,2}(:\\?|:04)?") {
+            let text = format!("a:{{{inside}}}:b");
+            prop_assert_eq!(braced(&text).collect::<Vec<_>>(), [(&*inside, None)]);
         }
     }
 
@@ -215,6 +237,8 @@ mod tests {
             "a.self",
             "a<b",
             "a:?",
+            "'",
+            "''",
             "a.4294967296",
         ] {
             let refused = Err(Malformed::NotAPath(path.into()));

@@ -45,7 +45,7 @@
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 #[cfg(feature = "axum")]
-mod axum;
+pub mod axum;
 pub mod backend;
 mod client;
 mod clock;
@@ -61,6 +61,8 @@ mod lock;
 pub mod macro_support;
 mod observe;
 mod registry;
+#[cfg(feature = "schedule")]
+mod schedule;
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
 pub mod sql;
 mod store_error;
@@ -70,6 +72,9 @@ pub use client::{Client, ClientBuilder, Listing, init, init_with};
 pub use credentials::Credentials;
 #[doc = include_str!("distributed_lock.md")]
 pub use dlock_macros::distributed_lock;
+#[cfg(feature = "once")]
+#[doc = include_str!("distributed_once.md")]
+pub use dlock_macros::distributed_once;
 pub use error::{Error, LossReason};
 pub use info::{Finding, HoldState, Holder, LockInfo, Mode, Process};
 pub use limits::{MAX_KEY_BYTES, MAX_KEYS, MAX_LEASE, MIN_LEASE};
@@ -78,6 +83,8 @@ pub use lock::Once;
 pub use lock::{
     Election, Finish, Follower, Guard, Mutex, OnCancel, OnDoubt, OnLost, RwLock, Semaphore, finish,
 };
+#[cfg(feature = "schedule")]
+pub use schedule::{Schedule, Tick};
 
 /// Locks dlock's own state. A panic fails one call, so it must not poison those that follow.
 fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use axum::http::StatusCode;
@@ -16,8 +16,10 @@ use crate::shop::Shop;
 
 const ITEM: &str = "sneakers";
 const STOCK: u32 = 100;
-const BUYERS: u32 = 500;
-const AT_ONCE: usize = 50;
+const BUYERS: usize = 500;
+const AT_ONCE: usize = 10;
+/// Every other buyer hangs up after a random time within this.
+const PATIENCE_MS: u64 = 40;
 
 /// Sells one stock from two servers, and exits non-zero if the locked sale is wrong.
 #[derive(Parser)]
@@ -71,12 +73,10 @@ async fn demo(args: &Args, folder: &Path) -> Result<()> {
     let store = args.url.as_deref().map(dlock_examples::scheme);
     let store = store.as_deref().unwrap_or("a temporary SQLite file");
     println!("\nFlash sale! {BUYERS} buyers rush two servers for {STOCK} pairs of {ITEM}.");
-    println!("The locks are in {store}.\n");
-    println!("  guarded by             stock   sold   requests/s");
-    restock(&shop).await?;
-    sale("a mutex per process", "buy-local", &servers).await?;
-    restock(&shop).await?;
-    let sold = sale("#[distributed_lock]", "buy", &servers).await?;
+    println!("Half of them hang up if they have to wait. The locks are in {store}.\n");
+    println!("  guarded by             stock   sold   hung up   requests/s");
+    sale("a mutex per process", "buy-local", &shop, &servers).await?;
+    let sold = sale("#[distributed_lock]", "buy", &shop, &servers).await?;
     ensure!(sold == STOCK, "the locked sale sold {sold} of {STOCK}");
     println!("\nThe handler is in examples/flash_sale/main.rs.");
 
@@ -98,38 +98,47 @@ async fn restock(shop: &Shop) -> Result<()> {
     restocked.map_err(|(_, reason)| anyhow!(reason))
 }
 
-/// Sends the crowd to `route`, prints a row of the table, and returns how many were told "yours".
-async fn sale(name: &str, route: &str, servers: &[Server; 2]) -> Result<u32> {
+/// Sends the crowd to `route`, prints a row of the table, and returns how many units were sold.
+async fn sale(name: &str, route: &str, shop: &Shop, servers: &[Server; 2]) -> Result<u32> {
     let http = &reqwest::Client::builder().no_proxy().build()?;
-    let buy = |server: &Server| {
-        let request = http.post(format!("{}/{route}/{ITEM}", server.address));
-        async move {
-            let reply = request.send().await?;
-            match (reply.status(), reply.text().await?) {
-                (StatusCode::OK, _) => Ok(1),
-                (StatusCode::GONE, _) => Ok(0),
-                (status, text) => bail!("a server answered {status}: {text}"),
-            }
+    let buy = |buyer: usize| {
+        let mut request = http.post(format!("{}/{route}/{ITEM}", servers[buyer % 2].address));
+        if buyer % 4 < 2 {
+            request = request.timeout(Duration::from_millis(fastrand::u64(1..=PATIENCE_MS)));
         }
+        hangs_up(request)
     };
 
+    restock(shop).await?;
     let start = Instant::now();
-    let crowd = stream::iter(servers.iter().cycle().take(BUYERS as usize));
-    let bought: Vec<u32> = crowd
-        .map(buy)
-        .buffer_unordered(AT_ONCE)
-        .try_collect()
-        .await?;
-    let rate = f64::from(BUYERS) / start.elapsed().as_secs_f64();
+    let crowd = stream::iter(0..BUYERS).map(buy).buffer_unordered(AT_ONCE);
+    let buyers: Vec<bool> = crowd.try_collect().await?;
+    let rate = BUYERS as f64 / start.elapsed().as_secs_f64();
+    let hung_up = buyers.into_iter().filter(|&hung_up| hung_up).count();
 
-    let sold: u32 = bought.iter().sum();
+    // The shop's own books, since a buyer who has hung up may still have bought.
+    let sold = shop.take_sales().await?;
     let verdict = match sold.cmp(&STOCK) {
         Ordering::Greater => format!("✗ oversold by {}", sold - STOCK),
         Ordering::Equal => "✓ sold out exactly".into(),
         Ordering::Less => format!("✗ {} left unsold", STOCK - sold),
     };
-    println!("  {name:<22} {STOCK:>5} {sold:>6} {rate:>12.0}   {verdict}");
+    println!("  {name:<22} {STOCK:>5} {sold:>6} {hung_up:>9} {rate:>12.0}   {verdict}");
     Ok(sold)
+}
+
+/// Sends one buyer's request, and returns whether the buyer gave up on it.
+async fn hangs_up(request: reqwest::RequestBuilder) -> Result<bool> {
+    let reply = async {
+        let reply = request.send().await?;
+        reqwest::Result::Ok((reply.status(), reply.text().await?))
+    };
+    match reply.await {
+        Ok((StatusCode::OK | StatusCode::GONE, _)) => Ok(false),
+        Ok((status, text)) => bail!("a server answered {status}: {text}"),
+        Err(error) if error.is_timeout() => Ok(true),
+        Err(error) => Err(error.into()),
+    }
 }
 
 /// A server process, which ends when this is dropped or this process dies.

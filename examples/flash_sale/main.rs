@@ -12,7 +12,8 @@ use axum::{Router, http::StatusCode, routing::post};
 use dlock::distributed_lock;
 use shop::{Refusal, Shop};
 
-/// One buyer of each item at a time, across every server.
+/// One buyer of each item at a time, across every server. A sale that has begun is finished, even if
+/// its buyer hangs up.
 #[distributed_lock(key = "stock:<item>")]
 async fn buy(State(shop): State<Shop>, Path(item): Path<String>) -> Result<String, Refusal> {
     sell(&shop, &item).await
@@ -25,12 +26,13 @@ async fn buy_local(State(shop): State<Shop>, Path(item): Path<String>) -> Result
     sell(&shop, &item).await
 }
 
-/// Reads, then writes. Two of these at once sell the same unit twice.
+/// Reads, then writes. Two of these at once sell the same unit twice, and so does one that stops halfway.
 async fn sell(shop: &Shop, item: &str) -> Result<String, Refusal> {
     let stock = shop.stock(item).await?;
     if stock == 0 {
         return Err((StatusCode::GONE, "sold out\n".into()));
     }
+    shop.record_sale(item).await?;
     tokio::time::sleep(Duration::from_millis(2)).await; // Charge the card.
     shop.set_stock(item, stock - 1).await?;
     Ok(format!("yours! {} left\n", stock - 1))

@@ -1,4 +1,4 @@
-//! The stock, in a SQLite file that both servers open.
+//! The stock and the sales, in a SQLite file that both servers open.
 
 use std::path::Path;
 
@@ -20,7 +20,10 @@ impl Shop {
             .journal_mode(SqliteJournalMode::Wal)
             .synchronous(SqliteSynchronous::Off);
         let pool = SqlitePool::connect_with(options).await?;
-        let create = query("CREATE TABLE IF NOT EXISTS stock (item TEXT PRIMARY KEY, units INT)");
+        let create = query(
+            "CREATE TABLE IF NOT EXISTS stock (item TEXT PRIMARY KEY, units INT);
+             CREATE TABLE IF NOT EXISTS sales (item TEXT)",
+        );
         create.execute(&pool).await?;
         Ok(Self(pool))
     }
@@ -36,6 +39,17 @@ impl Shop {
             .bind(item)
             .bind(units);
         replace.execute(&self.0).await.map(drop).map_err(broken)
+    }
+
+    pub async fn record_sale(&self, item: &str) -> Result<(), Refusal> {
+        let insert = query("INSERT INTO sales VALUES (?)").bind(item);
+        insert.execute(&self.0).await.map(drop).map_err(broken)
+    }
+
+    /// Empties the list of sales, and returns how many there were.
+    pub async fn take_sales(&self) -> sqlx::Result<u32> {
+        let deleted = query("DELETE FROM sales").execute(&self.0).await?;
+        Ok(deleted.rows_affected() as u32)
     }
 }
 

@@ -16,9 +16,11 @@ macro_rules! pages {
 pages! {
     readme: "README.md",
     etcd: "docs/etcd.md",
+    getting_started: "docs/getting-started.md",
     guards: "docs/guards.md",
     attribute: "docs/macro.md",
     migrating: "docs/migrating.md",
+    once: "docs/once.md",
     primitives: "docs/primitives.md",
     redis: "docs/redis.md",
     sql: "docs/sql.md",

@@ -1,8 +1,8 @@
 use dlock::{Error, distributed_lock};
 
 #[distributed_lock(key = "k")]
-fn not_async() -> Result<(), Error> {
-    Ok(())
+fn returns_a_future_in_a_result() -> Result<Box<dyn Future<Output = ()>>, Error> {
+    Ok(Box::new(async {}))
 }
 
 #[distributed_lock(key = "k")]

@@ -47,11 +47,6 @@ async fn empty() -> Outcome {
     Ok(())
 }
 
-#[distributed_lock(key = format!("k"))]
-async fn not_a_literal() -> Outcome {
-    Ok(())
-}
-
 #[distributed_lock(key = [])]
 async fn empty_list() -> Outcome {
     Ok(())
@@ -59,6 +54,41 @@ async fn empty_list() -> Outcome {
 
 #[distributed_lock(key = ["a:<_from>", "a:<_from>"])]
 async fn listed_twice(_from: u8, _to: u8) -> Outcome {
+    Ok(())
+}
+
+#[distributed_lock(key = "order:{}")]
+async fn empty_braces(_id: u64) -> Outcome {
+    Ok(())
+}
+
+#[distributed_lock(key = "order:{order_id}")]
+async fn braces_with_another_name(_id: u64) -> Outcome {
+    Ok(())
+}
+
+#[distributed_lock(key = "{tenant}:<_id>")]
+async fn braces_beside_a_placeholder(_id: u64) -> Outcome {
+    Ok(())
+}
+
+#[distributed_lock(keys = ["order:{0}"])]
+async fn braces_in_a_list(_id: u64) -> Outcome {
+    Ok(())
+}
+
+#[distributed_lock(key = "k", note = "request {_id}")]
+async fn braces_in_a_note(_id: u64) -> Outcome {
+    Ok(())
+}
+
+#[distributed_lock(keys = "order:<_id>")]
+async fn keys_is_a_literal(_id: u64) -> Outcome {
+    Ok(())
+}
+
+#[distributed_lock(key = "k", keys = _ids)]
+async fn key_and_keys(_ids: &[u64]) -> Outcome {
     Ok(())
 }
 

@@ -82,4 +82,34 @@ async fn permits_on_two_keys() -> Outcome {
     Ok(())
 }
 
+#[distributed_lock(keys = _ids, permits = 2)]
+async fn permits_on_computed_keys(_ids: &[u64]) -> Outcome {
+    Ok(())
+}
+
+#[distributed_lock(key = "k", on_cancel = "ignore")]
+async fn unknown_on_cancel() -> Outcome {
+    Ok(())
+}
+
+#[distributed_lock(key = "k", on_doubt = "stop")]
+async fn unknown_on_doubt() -> Outcome {
+    Ok(())
+}
+
+#[distributed_lock(key = "k", on_cancel = "release", lock_delay = "1s")]
+async fn delay_without_a_use() -> Outcome {
+    Ok(())
+}
+
+#[distributed_lock(key = "k", lock_delay = "25h")]
+async fn long_delay() -> Outcome {
+    Ok(())
+}
+
+#[distributed_lock(key = "k", on_lost = "finish", on_doubt = "pause")]
+async fn pause_without_a_use() -> Outcome {
+    Ok(())
+}
+
 fn main() {}

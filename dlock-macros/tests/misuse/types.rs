@@ -49,4 +49,14 @@ async fn client_is_not_a_client(order: Order) -> Result<(), Error> {
     Ok(())
 }
 
+#[distributed_lock(key = ids)]
+async fn key_is_a_collection(ids: Vec<u64>) -> Result<(), Error> {
+    Ok(())
+}
+
+#[distributed_lock(keys = orders)]
+async fn keys_are_not_display(orders: &[Order]) -> Result<(), Error> {
+    Ok(())
+}
+
 fn main() {}

@@ -1,5 +1,7 @@
 //! axum handlers, and the responses of the `axum` feature.
 
+use std::time::Duration;
+
 use axum::body::{Body, to_bytes};
 use axum::extract::{Path, State};
 use axum::http::{Request, StatusCode};
@@ -128,4 +130,25 @@ async fn every_error_has_a_status_and_gives_nothing_away() {
         assert_eq!(read(error.clone().into()).await, (status, text.clone()));
         assert_eq!(<(StatusCode, String)>::from(error), (status, text));
     }
+}
+
+#[tokio::test]
+async fn a_busy_response_says_when_to_retry_if_that_is_known() {
+    #[distributed_lock(key = "retry:<id>", wait = "0s", min_hold = "1h")]
+    async fn submit(Path(id): Path<u8>) -> Result<(), Error> {
+        Ok(())
+    }
+    let retry_after = async |id| {
+        let response = submit(Path(id)).await.into_response();
+        assert_eq!(response.status(), StatusCode::CONFLICT);
+        let header = response.headers().get("retry-after");
+        header.map(|seconds| seconds.to_str().unwrap().parse::<u64>().unwrap())
+    };
+    let rival = rival().await;
+    let kept = rival.mutex("retry:1").min_hold(Duration::from_secs(3_600));
+    kept.lock().await.unwrap().unlock().await.unwrap();
+    assert!((3_500..=3_601).contains(&retry_after(1).await.unwrap()));
+
+    let _held = rival.mutex("retry:2").lock().await.unwrap();
+    assert_eq!(retry_after(2).await, None);
 }

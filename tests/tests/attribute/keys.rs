@@ -48,9 +48,9 @@ async fn placeholders_reach_into_patterns() {
 
 #[tokio::test]
 async fn brackets_and_braces_can_be_literal() {
-    #[distributed_lock(key = "{tag}:{<id>}:<<<id>>>:<text>")]
+    #[distributed_lock(key = "{<'tag'>}:{my-app}:{<id>}:<<<id>>>:<text>")]
     async fn work(id: u8, text: &str) -> Result<(), Error> {
-        assert_held("{tag}:{7}:<7>:<id>{id}").await;
+        assert_held("{tag}:{my-app}:{7}:<7>:<id>{id}").await;
         Ok(())
     }
     #[distributed_lock(key = "<<constant>>")]
@@ -135,4 +135,60 @@ async fn several_keys_are_all_held_and_never_deadlock() {
     for task in tasks {
         task.await.unwrap().unwrap();
     }
+}
+
+#[tokio::test]
+async fn a_key_can_be_any_display_expression() {
+    #[distributed_lock(key = format_args!("computed:{:04}", id + 1), guard = lock)]
+    async fn formatted(id: u8) -> Result<String, Error> {
+        Ok(lock.key().into())
+    }
+    #[distributed_lock(key = [name, "computed:<name>"], guard = lock)]
+    async fn mixed(name: String) -> Result<(usize, String), Error> {
+        assert_held(&name).await;
+        assert_held(&format!("computed:{name}")).await;
+        Ok((lock.fences().count(), name))
+    }
+    #[distributed_lock(key = text.parse::<u64>()?, guard = lock)]
+    async fn parsed(text: &str) -> Result<String, Box<dyn std::error::Error>> {
+        Ok(lock.key().into())
+    }
+    rival().await;
+    let task = tokio::spawn(formatted(6));
+    assert_eq!(task.await.unwrap().unwrap(), "computed:0007");
+    assert_eq!(mixed("<a>".into()).await.unwrap(), (2, "<a>".into()));
+    assert_eq!(parsed("0090210").await.unwrap(), "90210");
+    assert!(
+        parsed("x")
+            .await
+            .unwrap_err()
+            .is::<std::num::ParseIntError>()
+    );
+}
+
+#[tokio::test]
+async fn keys_takes_any_iterator() {
+    #[distributed_lock(keys = ids.iter().map(|id| format!("seat:{id}")), wait = "0s", guard = lock)]
+    async fn book(ids: Vec<u32>) -> Result<Vec<String>, Error> {
+        Ok(lock.fences().map(|(key, _)| key.into()).collect())
+    }
+    #[distributed_lock(keys = ids, mode = "read")]
+    async fn numbers(ids: &[u32]) -> Result<(), Error> {
+        assert_held("70707").await;
+        Ok(())
+    }
+    #[distributed_lock(keys = ["row:<id>", "row:all"])]
+    async fn templates(id: u32) -> Result<(), Error> {
+        assert_held("row:4").await;
+        Ok(())
+    }
+    let _held = rival().await.mutex("seat:3").lock().await.unwrap();
+    let task = tokio::spawn(book(vec![2, 1, 2]));
+    assert_eq!(task.await.unwrap().unwrap(), ["seat:1", "seat:2"]);
+    assert!(book(vec![4, 3]).await.unwrap_err().is_busy());
+    assert!(book(Vec::new()).await.unwrap().is_empty());
+    let too_many = book((1_000..=2_000).collect()).await;
+    assert!(matches!(too_many, Err(Error::InvalidKey { .. })));
+    numbers(&[70_707]).await.unwrap();
+    templates(4).await.unwrap();
 }

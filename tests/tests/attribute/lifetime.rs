@@ -61,7 +61,7 @@ async fn nested_calls_re_enter_and_spawned_ones_do_not() {
 
 #[tokio::test]
 async fn every_way_out_releases() {
-    #[distributed_lock(key = "exit", wait = "0s")]
+    #[distributed_lock(key = "exit", wait = "0s", on_cancel = "release")]
     async fn work(body: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
         body.await
     }

@@ -1,14 +1,20 @@
-//! `#[distributed_lock]` on every shape of function and with every option, on `memory://`.
+//! The attributes, the axum layers and schedules. Only `hang_ups` needs servers.
 //!
 //! The tests share the global client, so each has keys of its own.
 
 // The expansion must not make the user's code warn.
 #![deny(warnings)]
 
+mod blocking;
+mod cancelling;
 mod handlers;
+mod hang_ups;
+mod idempotency;
 mod keys;
 mod lifetime;
+mod once;
 mod options;
+mod schedule;
 mod shapes;
 mod stacking;
 

@@ -48,7 +48,7 @@ async fn lease_is_a_literal_or_an_expression() {
 /// The attribute has its own copy of the limits. It accepts these, so the library must too.
 #[tokio::test]
 async fn the_largest_literals_are_accepted_at_run_time() {
-    #[distributed_lock(key = "limits", lease = "24h", min_hold = "366d")]
+    #[distributed_lock(key = "limits", lease = "24h", min_hold = "366d", lock_delay = "24h")]
     async fn largest() -> Result<(), Error> {
         Ok(())
     }
@@ -61,7 +61,7 @@ async fn the_largest_literals_are_accepted_at_run_time() {
 
 #[tokio::test]
 async fn wait_overrides_the_clients_default() {
-    #[distributed_lock(key = "wait", client = locks, wait = "150ms")]
+    #[distributed_lock(key = "wait", client = locks, wait = "1s")]
     async fn bounded(locks: &Client) -> Result<(), Error> {
         Ok(())
     }
@@ -78,7 +78,7 @@ async fn wait_overrides_the_clients_default() {
 
     let start = Instant::now();
     assert!(bounded(&hasty).await.unwrap_err().is_busy());
-    assert!(start.elapsed() >= Duration::from_millis(150));
+    assert!(start.elapsed() >= Duration::from_secs(1));
 
     let (outcome, ()) = tokio::join!(patient(&hasty), async {
         sleep(Duration::from_millis(150)).await;
@@ -238,4 +238,19 @@ async fn permits_admit_that_many() {
     computed(2).await.unwrap();
     let _second = semaphore.acquire().await.unwrap();
     assert!(literal().await.unwrap_err().is_busy());
+}
+
+#[tokio::test]
+async fn note_is_a_template_or_an_expression() {
+    #[distributed_lock(key = "note:template", note = "request <id>", guard = lock)]
+    async fn template(id: u8) -> Result<Holder, Error> {
+        holder(lock).await
+    }
+    #[distributed_lock(key = "note:computed", note = id * 2, guard = lock)]
+    async fn computed(id: u8) -> Result<Holder, Error> {
+        holder(lock).await
+    }
+    rival().await;
+    assert_eq!(template(7).await.unwrap().note.unwrap(), "request 7");
+    assert_eq!(computed(7).await.unwrap().note.unwrap(), "14");
 }

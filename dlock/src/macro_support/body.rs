@@ -1,62 +1,12 @@
-//! What the expansion of `#[distributed_lock]` calls. None of it is public API.
+//! Carries a body's value, whatever its type, through `run` and back to the function's caller.
 
-use std::fmt::{self, Display, Write};
 use std::ops::Deref;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use pin_project::pin_project;
-use smallvec::SmallVec;
 
-use crate::Error;
-pub use crate::lock::RunBody;
-
-/// A key being built. Most fit on the stack, so the lock's own copy is their only allocation.
-#[derive(Default)]
-pub struct KeyText(SmallVec<[u8; 128]>);
-
-impl KeyText {
-    /// Appends `text`.
-    #[inline]
-    pub fn push_str(&mut self, text: &str) {
-        self.0.extend_from_slice(text.as_bytes());
-    }
-
-    /// The key that `write` appends.
-    #[inline]
-    pub fn written_by(&mut self, write: impl FnOnce(&mut Self)) -> &str {
-        write(self);
-        str::from_utf8(&self.0).expect("only whole strings are appended")
-    }
-}
-
-impl Write for KeyText {
-    #[inline]
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        self.push_str(text);
-        Ok(())
-    }
-}
-
-/// A value that a placeholder can name.
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` cannot be part of a lock key",
-    label = "a placeholder here does not implement `Display`",
-    note = "implement `Display` for it, or name one of its fields, as in `<order.id>`"
-)]
-pub trait KeyPart {
-    /// Appends this value's text.
-    fn append_to(&self, key: &mut KeyText);
-}
-
-#[diagnostic::do_not_recommend]
-impl<T: Display + ?Sized> KeyPart for T {
-    #[inline]
-    fn append_to(&self, key: &mut KeyText) {
-        // As `to_string` does: going on would lock a key that is cut short.
-        write!(key, "{self}").expect("a `Display` implementation in a lock key returned an error");
-    }
-}
+use crate::{Error, Guard};
 
 /// A return type that needs no `on_error`.
 #[diagnostic::on_unimplemented(
@@ -111,13 +61,24 @@ impl<F: Future> Future for Body<F> {
     #[inline]
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        this.future.poll(context).map(|value| {
-            if (this.is_err)(&value) {
-                Err(Failure::Body(value))
-            } else {
-                Ok(value)
-            }
-        })
+        let output = this.future.poll(context);
+        output.map(|value| classify(value, *this.is_err))
+    }
+}
+
+/// As [`Body`], for the body of a plain `fn`.
+pub fn blocking_body<R>(
+    body: impl FnOnce(Guard) -> R,
+    is_err: fn(&R) -> bool,
+) -> impl FnOnce(Guard) -> Result<R, Failure<R>> {
+    move |guard| classify(body(guard), is_err)
+}
+
+#[inline]
+fn classify<R>(value: R, is_err: fn(&R) -> bool) -> Result<R, Failure<R>> {
+    match is_err(&value) {
+        true => Err(Failure::Body(value)),
+        false => Ok(value),
     }
 }
 

@@ -4,6 +4,7 @@
 //! is logged instead.
 
 use axum::http::StatusCode;
+use axum::http::header::RETRY_AFTER;
 use axum::response::{IntoResponse, Response};
 
 use crate::Error;
@@ -61,9 +62,22 @@ impl From<Error> for Response {
     }
 }
 
-/// The status and the sentence, as plain text.
+/// The status and the sentence, as plain text. `Retry-After` says when a busy key will be free, if that
+/// is known.
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
-        answer(&self).into_response()
+        let mut response = answer(&self).into_response();
+        if let Self::Busy {
+            retry_after: Some(time),
+            ..
+        } = self
+        {
+            // Rounded up, or a client that obeys it would come too early.
+            let seconds = time
+                .as_secs()
+                .saturating_add((time.subsec_nanos() > 0).into());
+            response.headers_mut().insert(RETRY_AFTER, seconds.into());
+        }
+        response
     }
 }
