@@ -81,7 +81,7 @@ fn is_forbidden(reply: &Value) -> bool {
 fn replication(address: &Address, required: usize, has_replicas: bool) -> Option<Finding> {
     if required > 0 {
         let text = format!(
-            "A grant or renewal on {address} counts only once at least {required} of its replicas \
+            "A grant or renewal on {address} waits until at least {required} of its replicas \
              can confirm it."
         );
         return Some(Finding::guarantee("replicated", text));

@@ -75,7 +75,14 @@ impl Replicas {
 
     /// The fewest that must acknowledge a write.
     fn required(&self) -> usize {
-        let needs_one = self.can_wait && !self.may_go_alone && self.counts.connected > 0;
+        match self.may_go_alone {
+            true => self.pinned.unwrap_or(0),
+            false => self.required_without_supervisor(),
+        }
+    }
+
+    fn required_without_supervisor(&self) -> usize {
+        let needs_one = self.can_wait && self.counts.connected > 0;
         self.pinned.unwrap_or(needs_one.into())
     }
 
@@ -112,8 +119,7 @@ pub(super) async fn probe(connection: &Connection) -> Result<ReplicaCounts, Stor
 impl Session {
     /// The fewest replicas that must acknowledge a write now, unless a supervisor vouches for the primary.
     pub fn required_replicas(&self) -> usize {
-        let replicas = locked(&self.replicas);
-        replicas.required().max(replicas.to_wait_for().min(1))
+        locked(&self.replicas).required_without_supervisor()
     }
 
     /// Judges the reply to a `WAIT` for `awaited` replicas. The outer error makes the session unfit.
