@@ -11,13 +11,13 @@ use dlock_tests::servers::redis::{
 
 use crate::support::Links;
 
-fn is_fence_counter(name: &str) -> bool {
-    name.ends_with("fence") && name.starts_with("lock:\u{FFFD}")
-        || name.starts_with("redisson_lock_token:")
-}
-
-fn without_counters(mut names: Vec<String>) -> Vec<String> {
-    names.retain(|name| !is_fence_counter(name));
+/// Leaves out the fence counters and markers, which are meant to stay.
+fn leftovers(mut names: Vec<String>) -> Vec<String> {
+    names.retain(|name| {
+        let is_own =
+            name.contains('\u{FFFD}') && (name.ends_with("fence") || name.ends_with("marker"));
+        !is_own && !name.starts_with("redisson_lock_token:")
+    });
     names
 }
 
@@ -29,7 +29,7 @@ fn one_address(server: RedisServer, parameters: &'static str) -> Deployment {
     };
     Deployment::new(url(&[server.port()]))
         .proxied([server.port()], url)
-        .leftovers(move || without_counters(server.keys()))
+        .leftovers(move || leftovers(server.keys()))
 }
 
 #[test]
@@ -64,7 +64,7 @@ fn sentinel() {
             signposts.lock().unwrap().push(signpost);
             url
         })
-        .leftovers(move || without_counters(redis.primary().keys()))
+        .leftovers(move || leftovers(redis.primary().keys()))
         .run();
 }
 
@@ -78,7 +78,7 @@ fn cluster() {
             let links = Links::beside(&cluster, next_host.fetch_add(1, Relaxed));
             (links.url, links.proxies)
         })
-        .leftovers(move || without_counters(redis.keys()))
+        .leftovers(move || leftovers(redis.keys()))
         .run();
 }
 
@@ -90,6 +90,6 @@ fn redlock() {
     Deployment::new(redis.url())
         .proxied(redis.ports(), move |ports| nodes.url_at(ports))
         .unsupported([Feature::Semaphore])
-        .leftovers(move || without_counters(redis.keys()))
+        .leftovers(move || leftovers(redis.keys()))
         .run();
 }
