@@ -22,7 +22,7 @@ pub enum Mode {
 }
 
 /// A process that holds a lock.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Process {
     /// Its machine's host name.
     pub host: String,

@@ -10,6 +10,7 @@ pub mod load;
 mod manual;
 pub mod process;
 pub mod proxy;
+pub mod record_store;
 pub mod servers;
 
 /// Runs a future to its end from synchronous code, even if that code was called inside a runtime.

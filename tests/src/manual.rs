@@ -15,6 +15,7 @@ macro_rules! pages {
 
 pages! {
     readme: "README.md",
+    custom_stores: "docs/custom-stores.md",
     etcd: "docs/etcd.md",
     getting_started: "docs/getting-started.md",
     guards: "docs/guards.md",
@@ -34,9 +35,10 @@ fn every_page_with_rust_in_it_is_listed() {
     for entry in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs")).unwrap() {
         let entry = entry.unwrap();
         let page = format!("docs/{}", entry.file_name().display());
-        let has_rust = std::fs::read_to_string(entry.path())
-            .unwrap()
-            .contains("```rust");
+        let has_rust = entry.path().is_file()
+            && std::fs::read_to_string(entry.path())
+                .unwrap()
+                .contains("```rust");
         assert!(!has_rust || PAGES.contains(&&*page), "add {page}");
     }
 }

@@ -25,6 +25,7 @@ mod queue;
     feature = "zookeeper"
 ))]
 mod race;
+pub mod record;
 #[cfg(feature = "redis")]
 mod redis;
 mod replies;

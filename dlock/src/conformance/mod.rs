@@ -16,6 +16,7 @@
 //! While debugging, set `DLOCK_CASES` to parts of their names, separated by commas.
 
 mod cases;
+mod differential;
 mod link;
 mod report;
 mod runner;
@@ -24,6 +25,7 @@ mod store;
 mod suite;
 mod worker;
 
+pub use self::differential::{Difference, compare_with_rules};
 pub use self::link::{Fault, Link};
 pub use self::report::{Outcome, Report};
 pub use self::store::Store;

@@ -3,6 +3,7 @@
 mod auto_traits;
 mod broken_backends;
 mod harness;
+mod records;
 
 use dlock_tests::conformance::Deployment;
 

@@ -7,7 +7,7 @@ use crate::backend::Owner;
 use crate::info::Mode;
 
 /// All have one mode.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Holds {
     by_owner: BTreeMap<Owner, Hold>,
     /// When each hold that is not kept ends.

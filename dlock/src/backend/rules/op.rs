@@ -20,7 +20,7 @@ pub fn duration(micros: Micros) -> Duration {
 }
 
 /// Who asks for a key, and what is shown of them.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Claimant {
     pub owner: Owner,
     pub mode: Mode,
@@ -31,7 +31,7 @@ pub struct Claimant {
     pub lease: Option<Micros>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Hold {
     pub by: Claimant,
     pub fence: i64,
@@ -46,7 +46,7 @@ impl Hold {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Stage {
     /// The key is the owner's, but it has not been told so: an expired holder may still be running.
     Reserved,
@@ -59,7 +59,7 @@ pub enum Stage {
 }
 
 /// Why a key stays taken after its hold has ended.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Reason {
     MinHold,
     Delay,
@@ -69,7 +69,7 @@ pub enum Reason {
 }
 
 /// A place in the queue.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Waiter {
     pub owner: Owner,
     pub mode: Mode,

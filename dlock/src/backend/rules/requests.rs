@@ -16,7 +16,6 @@ pub enum ForceWait {
     /// It is told, or it pauses, within this grace period.
     Grace(Duration),
     /// It finds out only when it renews.
-    #[allow(dead_code)]
     Lease,
 }
 
@@ -33,6 +32,16 @@ impl Op {
         Self::Free {
             owner: release.owner,
             keep: micros(release.keep),
+            reason,
+        }
+    }
+
+    /// Ends a hold or a wait, and keeps nothing.
+    pub fn withdrawal(owner: Owner) -> Self {
+        let (keep, reason) = (0, Reason::MinHold);
+        Self::Free {
+            owner,
+            keep,
             reason,
         }
     }
@@ -215,10 +224,10 @@ impl KeyState {
         LockInfo::new(key, holders.collect(), waiters.count())
     }
 
-    /// When a holder of `mode` will fit, if only holds that have ended keep it out.
+    /// When a holder of `mode` will fit, if the key has only holds that have ended.
     fn free_in(&self, mode: Mode) -> Option<Duration> {
         let only_kept = self.room(mode, self.holds.len()) == 0
-            && self.room(mode, self.holds.active()) > 0
+            && self.holds.active() == 0
             && self.kept_value().is_none();
         let mut kept = self.holds.kept();
         let decisive = match self.holds.mode() == Some(mode) {

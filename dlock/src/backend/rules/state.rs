@@ -17,7 +17,7 @@ pub const SPARE_FENCES: u32 = 255;
 /// this after it shows that the clock has stepped back.
 const CLOCK_SLACK: Micros = 3_000_000;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct KeyState {
     /// When the last record was written.
     pub time: Micros,

@@ -77,7 +77,7 @@ fn the_text_of_0_1_is_pinned() {
          1 20 9 0,free 5 #2,renew 2000000 #1,wait 1000000 #3 x 7 a%20host\n"
     );
     assert_eq!(
-        short(&text::snapshot(&replay(&journal))),
+        short(&snapshot_of(&replay(&journal))),
         "1 20 0 11,held 11 10 2000020 #1 2 7 a%20host it%27s%0A%5C%2C%C3%A9,\
          kept 11 10 25 #2 2 7 a%20host,queued 3000020 #3 x\n"
     );
@@ -115,13 +115,13 @@ fn the_newer_text_is_pinned() {
     let taken = line(10, &[take(2, Mode::Exclusive, false)]);
     let reserved = taken.clone() + &line(2 * SECOND, &[take(3, Mode::Exclusive, false)]);
     assert_eq!(
-        short(&text::snapshot(&replay(&reserved))),
+        short(&snapshot_of(&replay(&reserved))),
         "1 2000000 0 2000256,held 2000001 2000000 3000000 #3 x 7 a%20host,kept 0 0 0 #0 x 0 #3:reserved,\
          kept 0 0 0 #0 x 0 #2:expired 2000000%2011%2010%204000000%2#02%20x%207%20a%2520host\n"
     );
     let done = taken + &line(20, &[free_as(2, 6, Reason::Value("7".into()))]);
     assert_eq!(
-        short(&text::snapshot(&replay(&done))),
+        short(&snapshot_of(&replay(&done))),
         "1 20 0 266,value 7 11 10 26 #2 x 7 a%20host\n"
     );
 }

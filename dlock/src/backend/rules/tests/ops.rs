@@ -2,8 +2,8 @@
 
 use crate::backend::Owner;
 use crate::backend::rules::op::{Claimant, Reason};
-use crate::backend::rules::text::{Stamp, VERSION, after_time};
-use crate::backend::rules::{Micros, Op};
+use crate::backend::rules::text::{Stamp, VERSION, after_time, snapshot};
+use crate::backend::rules::{KeyState, Micros, Op};
 use crate::info::{Mode, Process};
 
 pub const SECOND: Micros = 1_000_000;
@@ -57,6 +57,10 @@ pub fn free_as(id: u8, keep: Micros, reason: Reason) -> Op {
         keep,
         reason,
     }
+}
+
+pub fn snapshot_of(state: &KeyState) -> String {
+    snapshot(state, Stamp::SNAPSHOT)
 }
 
 pub fn line(time: Micros, ops: &[Op]) -> String {

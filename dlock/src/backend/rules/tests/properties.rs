@@ -117,8 +117,8 @@ proptest! {
 
             let outcomes = state.apply(time, 0, ops);
             let (twin, twin_outcomes) = replay(&(snapshot + &line)).unwrap();
-            snapshot = text::snapshot(&twin);
-            prop_assert_eq!(&text::snapshot(&state), &snapshot);
+            snapshot = snapshot_of(&twin);
+            prop_assert_eq!(&snapshot_of(&state), &snapshot);
             prop_assert_eq!(&outcomes, &twin_outcomes);
 
             for outcome in outcomes {
@@ -157,7 +157,7 @@ proptest! {
                 Some(old) if compactor == 0 => journal = old.snapshot(),
                 Some(_) if compactor > 1 => {}
                 None if compactor > 3 => {}
-                _ => (journal, is_readable) = (text::snapshot(&state), state.kept_value().is_none()),
+                _ => (journal, is_readable) = (snapshot_of(&state), state.kept_value().is_none()),
             }
         }
     }
@@ -175,7 +175,7 @@ proptest! {
             time += step;
             journal += &line(time, ops);
             if index == 5 {
-                journal = text::snapshot(&replay(&journal).unwrap().0);
+                journal = snapshot_of(&replay(&journal).unwrap().0);
             }
         }
         let mut bytes = journal.into_bytes();
@@ -190,7 +190,7 @@ proptest! {
             let outcomes = state.apply(time, 0, ops);
             state.forced(&outcomes);
             prop_assert!(state.holds.iter().all(|hold| hold.stage != Stage::Live));
-            prop_assert!(text::snapshot(&state).is_ascii());
+            prop_assert!(snapshot_of(&state).is_ascii());
         }
     }
 }

@@ -13,8 +13,8 @@ use crate::info::Mode;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b':');
 
 /// One record that rebuilds `state`.
-pub fn snapshot(state: &KeyState) -> String {
-    let rest = after_time(Stamp::SNAPSHOT, state.fence, &state.snapshot());
+pub fn snapshot(state: &KeyState, stamp: Stamp) -> String {
+    let rest = after_time(stamp, state.fence, &state.snapshot());
     format!("{VERSION}{}{rest}", state.time)
 }
 

@@ -93,7 +93,7 @@ impl Journal {
 
     fn compaction(&self) -> Compaction {
         Compaction {
-            snapshot: text::snapshot(&self.state),
+            snapshot: text::snapshot(&self.state, Stamp::SNAPSHOT),
             len: self.len,
             marker: self.last_header.clone(),
             offset: self.last_offset,

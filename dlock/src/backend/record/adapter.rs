@@ -1,0 +1,227 @@
+//! The [`Backend`] of a [`RecordStore`].
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::sync::Notify;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::records::{FLOOR_KEY, Records};
+use super::store::{Cleanup, Record, RecordStore};
+use super::tasks;
+use super::update::Updated;
+use crate::backend::rules::{ForceWait, KeyState, Op, Outcome, micros};
+use crate::backend::{
+    Acquire, Acquired, Backend, Batch, Context, ForceUnlock, Forced, Page, Profile,
+    REQUEST_TIMEOUT, Replies, StoreError, async_trait,
+};
+use crate::clock::Moment;
+use crate::info::{Finding, LockInfo};
+
+/// How often a waiter reads its record, with a watch and without one.
+const WATCHED_POLL: Duration = Duration::from_secs(1);
+const POLL: Duration = Duration::from_millis(250);
+
+/// Locks on a [`RecordStore`].
+pub struct RecordBackend<S> {
+    records: Arc<Records<S>>,
+    is_watching: Arc<AtomicBool>,
+    used: Arc<Notify>,
+    tasks: OnceLock<Vec<AbortOnDropHandle<()>>>,
+}
+
+impl<S: RecordStore> RecordBackend<S> {
+    /// The backend of the client that `context` is from.
+    pub fn new(store: S, context: Context) -> Self {
+        Self {
+            records: Arc::new(Records::new(store, context)),
+            is_watching: Arc::default(),
+            used: Arc::default(),
+            tasks: OnceLock::new(),
+        }
+    }
+
+    fn start_tasks(&self) -> Vec<AbortOnDropHandle<()>> {
+        let watch = tasks::watch(self.records.clone(), self.is_watching.clone());
+        let sweep = tasks::sweep(self.records.clone(), self.used.clone());
+        let sweep = self.deletes().then(|| tokio::spawn(sweep));
+        let tasks = [tokio::spawn(watch)].into_iter().chain(sweep);
+        tasks.map(AbortOnDropHandle::new).collect()
+    }
+
+    fn deletes(&self) -> bool {
+        self.records.cleanup != Cleanup::Never
+    }
+
+    /// Others must know the lease of a hold that is renewed, to tell when its renewal is overdue.
+    fn take(&self, acquire: &Acquire) -> Op {
+        let mut op = Op::acquire(acquire, self.records.context.process());
+        if let Op::Take { by, .. } | Op::TakeOver { by, .. } = &mut op
+            && acquire.terms.renew
+        {
+            by.lease = Some(micros(acquire.terms.lease));
+        }
+        op
+    }
+
+    fn acquired(
+        &self,
+        acquire: &Acquire,
+        state: &KeyState,
+        outcome: &Outcome,
+    ) -> Result<Acquired, StoreError> {
+        let poll = match self.is_watching.load(Relaxed) {
+            true => WATCHED_POLL,
+            false => POLL,
+        };
+        state.acquired(acquire, outcome, poll.mul_f64(1.0 - fastrand::f64() / 4.0))
+    }
+
+    fn state(&self, key: &str, record: Record) -> Result<KeyState, StoreError> {
+        Ok(self.records.observe(key, record)?.state_at(Moment::now()))
+    }
+
+    fn describe(&self, key: &str, record: Record) -> Result<LockInfo, StoreError> {
+        let is_dated = !record.age.is_zero();
+        let state = self.state(key, record)?;
+        let mut lock = state.describe(key, state.time);
+        if !is_dated {
+            for holder in &mut lock.holders {
+                (holder.age, holder.lease_left) = (None, None);
+            }
+        }
+        Ok(lock)
+    }
+}
+
+#[async_trait]
+impl<S: RecordStore> Backend for RecordBackend<S> {
+    fn profile(&self) -> Profile {
+        // The keys of a batch are updated side by side, and its slowest holds up all of its replies.
+        Profile {
+            keeps_values: true,
+            hands_over: true,
+            ..Profile::new(32, 4)
+        }
+    }
+
+    async fn execute(&self, batch: &Batch) -> Result<Replies, StoreError> {
+        self.tasks.get_or_init(|| self.start_tasks());
+        self.used.notify_one();
+
+        let mut ops = BTreeMap::<&str, Vec<Op>>::new();
+        let mut add = |key, op| {
+            let ops = ops.entry(key).or_default();
+            ops.push(op);
+            (key, ops.len() - 1)
+        };
+        let releases = batch
+            .releases
+            .iter()
+            .map(|it| add(&it.key, Op::release(it)));
+        let releases: Vec<_> = releases.collect();
+        let renewals = batch
+            .renewals
+            .iter()
+            .map(|it| add(&it.key, Op::renewal(it)));
+        let renewals: Vec<_> = renewals.collect();
+        let acquires = batch.acquires.iter().map(|it| add(&it.key, self.take(it)));
+        let acquires: Vec<_> = acquires.collect();
+
+        let mut updates = Vec::new();
+        for (&key, ops) in &ops {
+            updates.push(bounded(self.records.update(key, |_| ops.clone())));
+        }
+        let updates: BTreeMap<_, _> = ops.keys().copied().zip(join_all(updates).await).collect();
+        let result = |(key, index): (&str, usize)| match &updates[key] {
+            Ok(Updated { state, outcomes }) => Ok((state, &outcomes[index])),
+            Err(error) => Err(error.clone()),
+        };
+
+        let releases = releases.into_iter().map(|(key, index)| {
+            let (state, outcome) = result((key, index))?;
+            self.records.wake_if_next(key, state);
+            Ok(outcome.released())
+        });
+        let renewals = renewals.into_iter().zip(&batch.renewals);
+        let renewals = renewals.map(|(slot, renewal)| Ok(result(slot)?.1.renewed(renewal)));
+        let acquires = acquires.into_iter().zip(&batch.acquires);
+        let acquires = acquires.map(|(slot, acquire)| {
+            let (state, outcome) = result(slot)?;
+            self.acquired(acquire, state, outcome)
+        });
+        Ok(Replies {
+            releases: releases.collect(),
+            renewals: renewals.collect(),
+            acquires: acquires.collect(),
+        })
+    }
+
+    async fn kept_value(&self, key: &str) -> Result<Option<Arc<str>>, StoreError> {
+        match bounded(self.records.store.read(key)).await? {
+            Some(record) => Ok(self.state(key, record)?.kept_value().cloned()),
+            None => Ok(None),
+        }
+    }
+
+    async fn inspect(&self, key: &str) -> Result<LockInfo, StoreError> {
+        match bounded(self.records.store.read(key)).await? {
+            Some(record) => self.describe(key, record),
+            None => Ok(LockInfo::new(key, Vec::new(), 0)),
+        }
+    }
+
+    async fn list(&self, prefix: &str, cursor: Option<&str>) -> Result<Page, StoreError> {
+        let page = bounded(self.records.store.list(prefix, cursor)).await?;
+        let records = page.records.into_iter();
+        let locks = records.filter_map(|(key, record)| self.describe(&key, record).ok());
+        Ok(Page {
+            locks: locks.filter(|lock| !lock.holders.is_empty()).collect(),
+            next: page.next,
+        })
+    }
+
+    async fn force_unlock(&self, key: &str, how: &ForceUnlock) -> Result<Forced, StoreError> {
+        let plan = |state: &KeyState| state.force(how, ForceWait::Lease);
+        let Updated { state, outcomes } = bounded(self.records.update(key, plan)).await?;
+        self.records.context.doubt(key);
+        self.records.wake_if_next(key, &state);
+        Ok(state.forced(&outcomes))
+    }
+
+    async fn ping(&self) -> Result<(), StoreError> {
+        bounded(self.records.store.read(FLOOR_KEY)).await.map(drop)
+    }
+
+    async fn check(&self) -> Result<Vec<Finding>, StoreError> {
+        self.ping().await?;
+        let mut findings = bounded(self.records.store.check()).await?;
+        findings.push(Finding::guarantee(
+            "conditional-writes",
+            "Each change is a conditional write, and expiry depends on no client's wall clock.",
+        ));
+        Ok(findings)
+    }
+
+    /// A process that lives only for a moment has no other chance to sweep.
+    async fn close(&self) {
+        if self.deletes() && self.tasks.get().is_some() {
+            let _ = bounded(self.records.sweep(None)).await;
+        }
+    }
+}
+
+impl<S> fmt::Debug for RecordBackend<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RecordBackend").finish_non_exhaustive()
+    }
+}
+
+async fn bounded<T>(call: impl Future<Output = Result<T, StoreError>>) -> Result<T, StoreError> {
+    let result = tokio::time::timeout(REQUEST_TIMEOUT, call).await;
+    result.unwrap_or_else(|_| Err(StoreError::timed_out()))
+}

@@ -1,0 +1,138 @@
+//! A store's records, with what this client last saw of each.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use super::observation::{Observation, parse};
+use super::store::{Cleanup, Draft, Record, RecordStore, Version};
+use crate::backend::rules::text::{self, Stamp};
+use crate::backend::rules::{KeyState, SPARE_FENCES};
+use crate::backend::{Context, Key, StoreError};
+use crate::clock::Moment;
+use crate::locked;
+
+/// The key that no lock can have.
+pub const FLOOR_KEY: &str = "";
+
+/// How long an observation is remembered after it was last made.
+const MEMORY: Duration = Duration::from_secs(600);
+
+const MAX_REVISION: u64 = 1 << 45;
+
+pub struct Records<S> {
+    pub store: S,
+    pub context: Context,
+    pub cleanup: Cleanup,
+    observations: Mutex<HashMap<Key, Arc<Observation>>>,
+}
+
+impl<S: RecordStore> Records<S> {
+    pub fn new(store: S, context: Context) -> Self {
+        Self {
+            cleanup: store.cleanup(),
+            store,
+            context,
+            observations: Mutex::default(),
+        }
+    }
+
+    pub fn last_seen(&self, key: &str) -> Option<Arc<Observation>> {
+        locked(&self.observations).get(key).cloned()
+    }
+
+    /// Reads a record that is about to be changed.
+    pub async fn read(&self, key: &str) -> Result<Option<Arc<Observation>>, StoreError> {
+        let Some(record) = self.store.read(key).await? else {
+            self.forget(key);
+            return Ok(None);
+        };
+        let seen = self.observe(key, record)?;
+        self.remember(key, &seen);
+        Ok(Some(seen))
+    }
+
+    /// Takes in a record that has just been read. It is remembered if that is the only way to age it.
+    pub fn observe(&self, key: &str, record: Record) -> Result<Arc<Observation>, StoreError> {
+        let state = parse(&record.text).ok_or_else(|| {
+            StoreError::config("the key's record was not written by dlock; use another prefix")
+        })?;
+        let seen = self.follow(key, record.version, state, record.age);
+        if record.age.is_zero() {
+            self.remember(key, &seen);
+        }
+        Ok(seen)
+    }
+
+    /// Gives `None` if the record is no longer as it was `seen`.
+    pub async fn swap(
+        &self,
+        key: &str,
+        seen: Option<&Observation>,
+        state: KeyState,
+    ) -> Result<Option<Arc<Observation>>, StoreError> {
+        let draft = Draft {
+            key,
+            text: text::snapshot(&state, Stamp::random(self.context.client())),
+            state: &state,
+        };
+        let expected = seen.map(|seen| &seen.version);
+        let version = self.store.swap(key, expected, &draft).await?;
+        let written = version.map(|version| self.follow(key, version, state, Duration::ZERO));
+        Ok(written.inspect(|written| self.remember(key, written)))
+    }
+
+    pub fn forget(&self, key: &str) {
+        locked(&self.observations).remove(key);
+    }
+
+    /// A number no less than any fence of the key's deleted records.
+    ///
+    /// Those went before the record that was `seen` was made, so a floor that is read now covers them.
+    pub async fn floor(&self, seen: &Observation) -> Result<i64, StoreError> {
+        match self.cleanup {
+            Cleanup::Never => Ok(0),
+            Cleanup::FloorRecord => {
+                let floor = self.read(FLOOR_KEY).await?;
+                Ok(floor.map_or(0, |floor| floor.state.fence))
+            }
+            // Each write raises the revision by at least one, and the fence by at most this factor.
+            Cleanup::Revision => match seen.version.revision {
+                Some(revision @ 0..MAX_REVISION) => {
+                    Ok(revision.cast_signed() * i64::from(SPARE_FENCES + 1))
+                }
+                _ => Err(StoreError::config(
+                    "`Cleanup::Revision` needs each version to have a revision below 2^45",
+                )),
+            },
+        }
+    }
+
+    fn follow(
+        &self,
+        key: &str,
+        version: Version,
+        state: KeyState,
+        age: Duration,
+    ) -> Arc<Observation> {
+        let (now, earlier) = (Moment::now(), self.last_seen(key));
+        Arc::new(Observation::new(
+            version,
+            state,
+            age,
+            now,
+            earlier.as_deref(),
+        ))
+    }
+
+    fn remember(&self, key: &str, seen: &Arc<Observation>) {
+        let mut observations = locked(&self.observations);
+        if observations.len() == observations.capacity() {
+            observations.retain(|_, old| old.seen_at + MEMORY > seen.seen_at);
+            let room = observations.len();
+            observations.reserve(room);
+        }
+        observations.insert(key.into(), seen.clone());
+    }
+}

@@ -1,0 +1,130 @@
+//! Applies operations to one record: read it, apply the rules, and swap it, until no other write comes
+//! in between.
+
+use std::sync::Arc;
+
+use super::observation::Observation;
+use super::records::Records;
+use super::store::{Cleanup, RecordStore};
+use crate::backend::StoreError;
+use crate::backend::rules::{KeyState, Micros, Op, Outcome, PLACE_LEASE};
+use crate::clock::Moment;
+
+/// How often a waiter writes to keep its place.
+const REFRESH: Micros = PLACE_LEASE / 3;
+
+/// After each lost race a writer pauses for up to one more round trip, but for no more than this many.
+const MAX_PAUSE: u32 = 8;
+
+/// A key after some operations, and what came of each.
+pub struct Updated {
+    pub state: KeyState,
+    pub outcomes: Vec<Outcome>,
+}
+
+/// How much depends on a write.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Urgency {
+    /// No reply would differ without it.
+    Needless,
+    /// It only keeps a waiter's place, and gives way to all else.
+    Waiting,
+    Needed,
+    /// It extends a lease, so it is tried again without a pause.
+    Renewing,
+}
+
+impl<S: RecordStore> Records<S> {
+    /// Applies the operations that `plan` makes for the key's present state.
+    pub async fn update(
+        &self,
+        key: &str,
+        plan: impl Fn(&KeyState) -> Vec<Op>,
+    ) -> Result<Updated, StoreError> {
+        // A write checks what it was based on, so it can start from memory. No other answer can.
+        let (mut seen, mut is_fresh) = (self.last_seen(key), false);
+        let mut races_lost = 0;
+        loop {
+            let now = Moment::now();
+            let before = seen.as_ref().map(|seen| seen.state_at(now));
+            let before = before.unwrap_or_default();
+            let ops = plan(&before);
+            let (mut updated, mut urgency) = apply(&before, &ops, 0);
+            let is_crowded = races_lost > 1
+                || (seen.as_deref()).is_some_and(|seen| seen.has_overdue_renewal(now));
+            if urgency == Urgency::Waiting && is_crowded {
+                urgency = Urgency::Needless;
+            }
+            if urgency == Urgency::Needless && is_fresh {
+                return Ok(updated);
+            }
+
+            if urgency != Urgency::Needless && (is_fresh || seen.is_some()) {
+                let is_floored = before.fence > 0 || self.cleanup == Cleanup::Never;
+                match &seen {
+                    _ if is_floored => {}
+                    Some(seen) => (updated, _) = apply(&before, &ops, self.floor(seen).await?),
+                    // The floor must be read while the record exists, so an empty one comes first.
+                    None => {
+                        seen = self.create(key).await?;
+                        continue;
+                    }
+                }
+                let written = self.swap(key, seen.as_deref(), updated.state.clone());
+                if written.await?.is_some() {
+                    return Ok(updated);
+                }
+                races_lost += u32::from(is_fresh);
+                if is_fresh && urgency < Urgency::Renewing {
+                    let longest = (Moment::now() - now) * races_lost.min(MAX_PAUSE);
+                    tokio::time::sleep(longest.mul_f64(fastrand::f64())).await;
+                }
+            }
+            (seen, is_fresh) = (self.read(key).await?, true);
+        }
+    }
+
+    /// Makes an empty record, or reads the one that someone else has made.
+    async fn create(&self, key: &str) -> Result<Option<Arc<Observation>>, StoreError> {
+        match self.swap(key, None, KeyState::default()).await? {
+            None => self.read(key).await,
+            created => Ok(created),
+        }
+    }
+}
+
+fn apply(before: &KeyState, ops: &[Op], floor: i64) -> (Updated, Urgency) {
+    let mut state = before.clone();
+    // An observer keeps its deadline for a hold whose end has not moved. A minimum hold can reach past
+    // the new lease, so the end of a hold that is promised more time is always moved by a tick.
+    let nudges = ops.iter().filter_map(|op| match *op {
+        Op::Renew { owner, span } if span > 0 => {
+            let span = before.holds.get(owner)?.until - before.time + 1;
+            Some(Op::Renew { owner, span })
+        }
+        _ => None,
+    });
+    state.apply_above(before.time, floor, nudges);
+    let outcomes = state.apply_above(before.time, floor, ops.iter().cloned());
+    let urgencies = ops.iter().zip(&outcomes);
+    let urgencies = urgencies.map(|(op, outcome)| urgency(before, op, outcome));
+    let urgency = urgencies.max().unwrap_or(Urgency::Needless);
+    (Updated { state, outcomes }, urgency)
+}
+
+fn urgency(before: &KeyState, op: &Op, outcome: &Outcome) -> Urgency {
+    let place = |owner| before.position(owner).map(|index| before.queue[index]);
+    match (op, outcome) {
+        (Op::Renew { span: 1.., .. }, Outcome::Applied) => Urgency::Renewing,
+        (Op::Renew { .. }, _) => Urgency::Needless,
+        (Op::Take { by, wait: true, .. }, Outcome::Refused) => match place(by.owner) {
+            Some(place) if place.until - before.time > PLACE_LEASE - REFRESH => Urgency::Needless,
+            _ => Urgency::Waiting,
+        },
+        (Op::Take { by, .. }, Outcome::Value(_)) if place(by.owner).is_some() => Urgency::Needed,
+        (Op::Free { owner, .. }, _) if place(*owner).is_some() => Urgency::Needed,
+        (_, Outcome::Granted { .. } | Outcome::Applied) => Urgency::Needed,
+        _ if outcome.evicted().is_empty() => Urgency::Needless,
+        _ => Urgency::Needed,
+    }
+}
