@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 
 /// Runs commands under a distributed lock, and shows who holds what
 #[derive(Parser)]
@@ -49,14 +49,20 @@ pub enum Query {
         format: Format,
     },
 
-    /// Take a lock from its holders, who may run on until they find out
+    /// Take a lock from its holders, and wait until they must have stopped
     Unlock {
         key: String,
+        /// Remove only the holder with this id, as `show` prints it
+        #[arg(long, value_name = "ID", allow_hyphen_values = true)]
+        holder: Option<String>,
+        /// Free the key at once. Its holders overlap with the next one until they find out
+        #[arg(long)]
+        no_wait: bool,
         #[command(flatten)]
         format: Format,
     },
 
-    /// Report what the store guarantees, and what weakens it
+    /// Try a real lock, and report what the store guarantees and what weakens it
     Check {
         #[command(flatten)]
         format: Format,
@@ -111,9 +117,36 @@ pub struct Run {
     #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "0s")]
     pub grace: Duration,
 
+    /// What happens to the command while the store cannot confirm the lock
+    #[arg(long, value_name = "ACTION", default_value = "pause")]
+    pub on_doubt: OnDoubt,
+
+    /// How long the key stays taken after the command is killed [default: 3s, or the lease]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub lock_delay: Option<Duration>,
+
+    /// What `show` and `list` say of this holder [default: the program's name]
+    #[arg(long, value_name = "TEXT")]
+    pub note: Option<String>,
+
     /// The program and its arguments
     #[arg(last = true, required = true, value_hint = clap::ValueHint::CommandName)]
     pub command: Vec<OsString>,
+}
+
+impl Run {
+    /// With `-E 0` a busy lock is routine, and cron would mail every line.
+    pub fn is_quiet_when_busy(&self) -> bool {
+        self.conflict_exit_code == 0
+    }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum OnDoubt {
+    /// Freeze it until the lock is confirmed or lost
+    Pause,
+    /// Let it run, and rely on its fence
+    Continue,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

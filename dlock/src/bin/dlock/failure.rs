@@ -16,6 +16,11 @@ const NOT_FOUND: u8 = 127;
 pub enum Failure {
     #[error("no store is named; pass --url or set DLOCK_URL, as in redis://127.0.0.1")]
     NoUrl,
+    #[error(
+        "memory:// lives in one process, so it would exclude nobody; for one host, use a file, as in \
+         sqlite:///var/lib/locks.db"
+    )]
+    InMemory,
     #[error(transparent)]
     Lock(#[from] dlock::Error),
     #[error("cannot run {0:?}: {1}")]
@@ -32,7 +37,7 @@ impl Failure {
         match self {
             Self::Lock(InvalidKey { .. }) => USAGE,
             Self::Lock(Lost { .. }) => TEMPORARY,
-            Self::Lock(Config { .. } | Unsupported { .. }) | Self::NoUrl => CONFIG,
+            Self::Lock(Config { .. } | Unsupported { .. }) | Self::NoUrl | Self::InMemory => CONFIG,
             Self::Lock(_) => UNAVAILABLE,
             Self::Start(_, error) if error.kind() == io::ErrorKind::NotFound => NOT_FOUND,
             Self::Start(..) => NOT_EXECUTABLE,

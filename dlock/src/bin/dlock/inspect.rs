@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use dlock::{Client, Holder, LockInfo, Mode};
+use dlock::backend::ForceUnlock;
+use dlock::{Client, Finding, HoldState, Holder, LockInfo, Mode};
 use serde::Serialize;
 
 use crate::arguments::Query;
@@ -29,14 +30,22 @@ pub async fn answer(client: &Client, query: Query) -> Result<String, Failure> {
                 lock_table(&[lock])
             }
         }
-        Query::Unlock { key, format } => {
-            let before = client.inspect(&key).await?;
-            let unlocked = client.force_unlock(&key).await?;
+        Query::Unlock { key, holder, no_wait, format } => {
+            let mut before = client.inspect(&key).await?;
+            let mut how = ForceUnlock::default();
+            how.immediate = no_wait;
+            if let Some(id) = &holder {
+                before.holders.retain(|it| it.id.as_ref() == Some(id));
+                how = how.holder(id);
+            }
+            let unlocked = client.force_unlock_with(&key, how).await?;
             if format.json {
                 let before = LockReport::new(&before);
                 json(&UnlockReport { unlocked, before })
             } else if unlocked {
                 format!("{}unlocked {}\n", lock_table(&[before]), escaped(&key))
+            } else if let Some(id) = holder {
+                format!("{} was not held by {}\n", escaped(&key), escaped(&id))
             } else {
                 format!("{} was not held\n", escaped(&key))
             }
@@ -67,11 +76,14 @@ fn lock_table(locks: &[LockInfo]) -> String {
         "FENCE",
         "WAITERS",
         "VALUE",
+        "STATE",
+        "NOTE",
+        "ID",
     ];
     table(heading, rows.collect())
 }
 
-fn row(lock: &LockInfo, holder: Option<&Holder>) -> [String; 8] {
+fn row(lock: &LockInfo, holder: Option<&Holder>) -> [String; 11] {
     let cell = |read: fn(&Holder) -> Option<String>| holder.and_then(read).unwrap_or("-".into());
     let mode = match holder.map(|holder| holder.mode) {
         None => "free".into(),
@@ -87,7 +99,21 @@ fn row(lock: &LockInfo, holder: Option<&Holder>) -> [String; 8] {
         cell(|holder| holder.fence.map(|fence| fence.to_string())),
         lock.waiters.to_string(),
         cell(|holder| holder.value.as_deref().map(escaped)),
+        cell(|holder| Some(state_name(holder.state).into())),
+        cell(|holder| holder.note.as_deref().map(escaped)),
+        cell(|holder| holder.id.as_deref().map(escaped)),
     ]
+}
+
+fn state_name(state: HoldState) -> &'static str {
+    match state {
+        HoldState::Live => "live",
+        HoldState::MinHold => "min-hold",
+        HoldState::Delay => "delay",
+        HoldState::Grace => "grace",
+        HoldState::Done => "done",
+        _ => "other",
+    }
 }
 
 fn mode_name(mode: Mode) -> &'static str {
@@ -126,6 +152,9 @@ struct HolderReport<'a> {
     lease_left_ms: Option<u128>,
     fence: Option<u64>,
     value: Option<&'a str>,
+    state: &'static str,
+    note: Option<&'a str>,
+    id: Option<&'a str>,
 }
 
 impl<'a> HolderReport<'a> {
@@ -142,6 +171,9 @@ impl<'a> HolderReport<'a> {
             lease_left_ms: holder.lease_left.as_ref().map(Duration::as_millis),
             fence: holder.fence,
             value: holder.value.as_deref(),
+            state: state_name(holder.state),
+            note: holder.note.as_deref(),
+            id: holder.id.as_deref(),
         }
     }
 }
@@ -153,32 +185,48 @@ struct UnlockReport<'a> {
     before: LockReport<'a>,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Serialize)]
 struct CheckReport {
     round_trip_ms: f64,
     guarantees: Vec<String>,
     weaknesses: Vec<String>,
+    findings: Vec<FindingReport>,
+}
+
+#[derive(Serialize)]
+struct FindingReport {
+    kind: &'static str,
+    code: &'static str,
+    text: String,
 }
 
 impl CheckReport {
     async fn gather(client: &Client) -> Result<Self, dlock::Error> {
-        let mut report = Self::default();
-        for finding in client.check().await? {
-            match finding.is_weakness {
-                false => report.guarantees.push(finding.text),
-                true => report.weaknesses.push(finding.text),
-            }
-        }
-        // Timed last, so that it leaves out connecting.
-        report.round_trip_ms = client.ping().await?.as_micros() as f64 / 1_000.0;
-        Ok(report)
+        let mut findings = client.check().await?;
+        findings.sort_by_key(|finding| finding.is_weakness);
+        let texts = |is_weakness| {
+            let chosen = findings.iter().filter(|it| it.is_weakness == is_weakness);
+            chosen.map(|it| it.text.clone()).collect()
+        };
+        let report = |finding: &Finding| FindingReport {
+            kind: if finding.is_weakness { "weakness" } else { "guarantee" },
+            code: finding.code,
+            text: finding.text.clone(),
+        };
+        Ok(Self {
+            // Timed last, so that it leaves out connecting.
+            round_trip_ms: client.ping().await?.as_micros() as f64 / 1_000.0,
+            guarantees: texts(false),
+            weaknesses: texts(true),
+            findings: findings.iter().map(report).collect(),
+        })
     }
 
     fn text(&self) -> String {
         let line = |label: &str, sentence: &str| format!("{label:12}{}\n", printable(sentence));
+        let finding = |it: &FindingReport| line(it.kind, &format!("[{}] {}", it.code, it.text));
         let mut text = line("round trip", &format!("{:.2} ms", self.round_trip_ms));
-        text.extend(self.guarantees.iter().map(|it| line("guarantee", it)));
-        text.extend(self.weaknesses.iter().map(|it| line("weakness", it)));
+        text.extend(self.findings.iter().map(finding));
         text
     }
 }

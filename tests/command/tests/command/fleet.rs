@@ -31,13 +31,16 @@ impl Fleet {
     }
 
     pub fn on_sqlite() -> Self {
-        let mut fleet = Self::in_memory();
+        let mut fleet = Self::at("");
         fleet.url = format!("sqlite://{}", fleet.path("locks.db").display());
         fleet
     }
 
-    pub fn in_memory() -> Self {
-        Self::at("memory://")
+    /// For tests that are not about the store: a new file that grants at once.
+    pub fn on_one_host() -> Self {
+        let mut fleet = Self::on_sqlite();
+        fleet.url += "?grace=0s";
+        fleet
     }
 
     pub fn at(url: &str) -> Self {

@@ -27,6 +27,7 @@ fn list_and_show_name_the_holder() {
             (&json!(pid), fence.clone())
         );
         assert!((3_000_000..=3_600_000).contains(&shown["lease_left_ms"].as_u64().unwrap()));
+        assert_eq!((&shown["state"], &shown["note"]), (&json!("live"), &json!("sh")));
         assert!(shown["age_ms"].as_u64().unwrap() < 600_000);
     }
 
@@ -40,6 +41,9 @@ fn list_and_show_name_the_holder() {
     );
     assert!(first.contains(&format!("(pid {pid})")), "{table}");
     assert_eq!(first.find(&fence), heading.find("FENCE"), "{table}");
+    let id = listed[0]["holders"][0]["id"].as_str().unwrap();
+    let last_cells: Vec<_> = first.split_whitespace().rev().take(3).collect();
+    assert_eq!(last_cells, [id, "sh", "live"]);
 }
 
 #[test]
@@ -53,6 +57,7 @@ fn unlock_says_what_it_removed() {
     let report = fleet.json(&["unlock", "cron"]);
     assert_eq!(report["unlocked"], true);
     assert_eq!(report["holders"].as_array().unwrap().len(), 1);
+    assert_eq!(report["holders"][0]["state"], "min-hold");
 
     assert_eq!(
         fleet.call(&["unlock", "cron"]).expect(0).stdout,
@@ -71,10 +76,28 @@ fn unlock_says_what_it_removed() {
 
 #[test]
 #[ignore = "needs redis-server"]
+fn unlock_can_name_one_holder() {
+    let fleet = Fleet::on_redis();
+    let [stuck, _sound] = ["stuck", "sound"].map(|note| fleet.hold(&["pool", "--permits", "2", "--note", note]));
+    let holders = || fleet.json(&["show", "pool"])["holders"].as_array().unwrap().clone();
+    let chosen = holders().into_iter().find(|it| it["note"] == "stuck");
+    let id = chosen.unwrap()["id"].as_str().unwrap().to_owned();
+
+    let absent = fleet.call(&["unlock", "pool", "--holder", "nobody"]);
+    assert_eq!(absent.expect(0).stdout, "pool was not held by nobody\n");
+    let report = fleet.json(&["unlock", "pool", "--holder", &id]);
+    assert_eq!(report["holders"].as_array().unwrap().len(), 1, "{report}");
+    stuck.finish().complains(75, "no longer has it");
+    let live: Vec<_> = holders().into_iter().filter(|it| it["state"] == "live").collect();
+    assert!(live.len() == 1 && live[0]["note"] == "sound", "{live:?}");
+}
+
+#[test]
+#[ignore = "needs redis-server"]
 fn control_characters_never_reach_the_terminal() {
     let key = "é'\"\\\x1b[2J\n\x7f\u{9b}\u{202e}";
     let fleet = Fleet::on_redis();
-    let _holder = fleet.hold(&[key]);
+    let _holder = fleet.hold(&[key, "--note", key]);
     assert_eq!(fleet.json(&["list"])[0]["key"], key);
     let table = fleet.call(&["list"]).stdout;
     assert!(
@@ -101,25 +124,23 @@ fn control_characters_never_reach_the_terminal() {
 
 #[test]
 #[ignore = "needs redis-server"]
-fn check_reports_what_weakens_the_store() {
-    let mut fleet = Fleet::on_redis();
+fn check_gives_codes_and_fails_if_a_lock_does() {
+    let fleet = Fleet::on_redis();
     let report = fleet.json(&["check"]);
     assert!(report["round_trip_ms"].as_f64().unwrap() > 0.0);
     assert!(report["guarantees"][0].is_string(), "{report}");
 
-    let evicting = [
-        "CONFIG",
-        "SET",
-        "maxmemory",
-        "100mb",
-        "maxmemory-policy",
-        "allkeys-lru",
-    ];
-    fleet.redis().call::<()>(&evicting);
-    fleet.url += "?eviction=allow";
     let text = fleet.call(&["check"]).expect(0).stdout;
-    let warns = |line: &str| line.starts_with("weakness") && line.contains("evict");
-    assert!(text.lines().any(warns), "{text}");
+    let findings = report["findings"].as_array().unwrap();
+    assert!(!findings.is_empty());
+    for finding in findings {
+        let [kind, code] = ["kind", "code"].map(|field| finding[field].as_str().unwrap());
+        assert!(text.contains(&format!("{kind:12}[{code}] ")), "{text}");
+    }
+
+    // It still answers, but refuses every write.
+    fleet.redis().call::<()>(&["CONFIG", "SET", "min-replicas-to-write", "1"]);
+    fleet.call(&["check"]).complains(69, "replicas");
 
     fleet.redis().process().kill();
     fleet.call(&["check"]).complains(69, "unavailable");

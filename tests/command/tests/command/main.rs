@@ -1,7 +1,8 @@
-//! The `dlock` command, as a shell would use it. Tests use `memory://` or SQLite where those will do.
+//! The `dlock` command, as a shell would use it. Tests use SQLite where that will do.
 
 #![cfg(target_os = "linux")]
 
+mod doubt;
 mod fleet;
 mod inspect;
 mod run;

@@ -74,6 +74,41 @@ fn a_waiter_gets_its_turn_or_leaves_on_a_signal() {
 }
 
 #[test]
+#[ignore = "needs redis-server"]
+fn a_long_wait_is_reported_once_without_a_terminal() {
+    let fleet = Fleet::on_redis();
+    let holder = fleet.hold(&["job", "--note", "deploy 42"]);
+    let quiet = fleet.start(&["job", "-E", "0"], "true");
+    fleet.wait_for_waiters("job", 1);
+    let mut waiter = fleet.dlock(&["run", "job", "--", "true"]);
+    let waiter = Running::start(waiter.stderr(fs::File::create(fleet.path("log")).unwrap()));
+
+    let report = fleet.line("log");
+    let pid = format!("(pid {})", holder.process().0);
+    for part in ["still waiting", &pid, "deploy 42"] {
+        assert!(report.contains(part), "{report}");
+    }
+    holder.signal(Signal::TERM);
+    waiter.finish().expect(0);
+    assert_eq!(fleet.line("log"), report);
+    assert_eq!(quiet.finish().expect(0).stderr, "");
+}
+
+#[test]
+fn only_a_killed_command_keeps_its_key_for_the_lock_delay() {
+    let fleet = Fleet::on_one_host();
+    let state_after = |key: &str, words: &[&str], script: &str, status: i32| {
+        let words = [&[key, "--lock-delay", "25s"], words].concat();
+        fleet.start(&words, script).finish().expect(status);
+        fleet.json(&["show", key])["holders"][0]["state"].clone()
+    };
+    assert!(state_after("failed", &[], "exit 3", 3).is_null());
+    assert_eq!(state_after("killed", &[], "kill -KILL $$", 137), "delay");
+    assert_eq!(state_after("hung", &["--max-hold", "1s"], "sleep 300", 75), "delay");
+    fleet.start(&["killed", "-n"], "true").finish().expect(1);
+}
+
+#[test]
 fn min_hold_outlives_the_process() {
     let fleet = Fleet::on_sqlite();
     let tick = || {
@@ -111,7 +146,7 @@ fn the_lock_covers_what_the_command_leaves_running() {
 
 #[test]
 fn input_output_arguments_and_environment_pass_through() {
-    let fleet = Fleet::in_memory();
+    let fleet = Fleet::on_one_host();
     let script =
         r#"cat; echo "$DLOCK_KEY $1" >&2; printf %s "$2" > bytes; test "$DLOCK_FENCE" -gt 0"#;
     let mut command = fleet.dlock(&["run", "a $(key)", "--", "sh", "-c", script, "sh", "--wait"]);
@@ -130,8 +165,8 @@ fn input_output_arguments_and_environment_pass_through() {
 
 #[test]
 fn the_exit_status_is_the_commands() {
-    let fleet = Fleet::in_memory();
-    let outcome = |script| fleet.start(&["job"], script).finish();
+    let fleet = Fleet::on_one_host();
+    let outcome = |script| fleet.start(&["job", "--lock-delay", "0"], script).finish();
     outcome("exit 7").expect(7);
     outcome("kill -KILL $$").expect(137);
     assert_eq!(
@@ -160,13 +195,16 @@ fn durations_are_read_as_people_type_them() {
 
 #[test]
 fn bad_input_runs_nothing() {
-    let fleet = Fleet::in_memory();
+    let fleet = Fleet::on_one_host();
     let nobody = format!("redis://:hunter2@127.0.0.1:{}", free_port());
     for (words, status, complaint) in [
         (&[""][..], 64, "key"),
         (&["job", "--wait", "soon"], 64, "--wait"),
         (&["job", "-n", "--wait", "1s"], 64, "--wait"),
         (&["job", "--lease", "1ms"], 78, "lease"),
+        (&["job", "--url", "memory://"], 78, "exclude nobody"),
+        (&["job", "--url", " MEMORY://named"], 78, "exclude nobody"),
+        (&["job", "--note", &"n".repeat(257)], 78, "256"),
         (&["job", "--url", ""], 78, "DLOCK_URL"),
         (&["job", "--url", "ftp://:hunter2@127.0.0.1"], 78, "ftp"),
         (&["job", "--url", &nobody], 69, "unavailable"),

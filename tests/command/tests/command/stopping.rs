@@ -16,7 +16,7 @@ fn signals_reach_the_command() {
         (Signal::USR1, "USR1"),
         (Signal::USR2, "USR2"),
     ] {
-        let fleet = Fleet::in_memory();
+        let fleet = Fleet::on_one_host();
         let script = format!("trap 'exit 9' {name}; echo > ready; while :; do sleep 0.05; done");
         let running = fleet.start(&["job"], &script);
         fleet.line("ready");
@@ -27,7 +27,7 @@ fn signals_reach_the_command() {
 
 #[test]
 fn an_interrupt_ends_background_processes_too() {
-    let fleet = Fleet::in_memory();
+    let fleet = Fleet::on_one_host();
     let running = fleet.start(&["job"], FAMILY);
     let family = fleet.family();
     running.signal(Signal::INT);
@@ -37,7 +37,7 @@ fn an_interrupt_ends_background_processes_too() {
 
 #[test]
 fn nohup_still_protects_the_command() {
-    let fleet = Fleet::in_memory();
+    let fleet = Fleet::on_one_host();
     let script = "kill -HUP $PPID $$; echo survived";
     let words = [DLOCK, "run", "job", "--", "sh", "-c", script];
     let outcome = Running::start(fleet.program("nohup").args(words)).finish();
@@ -46,7 +46,7 @@ fn nohup_still_protects_the_command() {
 
 #[test]
 fn a_killed_dlock_takes_the_whole_group_with_it() {
-    let fleet = Fleet::in_memory();
+    let fleet = Fleet::on_one_host();
     let running = fleet.start(&["job"], &format!("trap '' TERM HUP; {FAMILY}"));
     let family = fleet.family();
     running.signal(Signal::KILL);
@@ -82,17 +82,17 @@ fn a_silent_store_kills_the_whole_group() {
 
 #[test]
 fn a_lock_that_ends_as_its_command_starts_hangs_nothing() {
-    let fleet = Fleet::in_memory();
+    let fleet = Fleet::on_one_host();
     for millis in 1..20 {
         let max_hold = format!("{millis}ms");
-        let running = fleet.start(&["job", "--max-hold", &max_hold], "sleep 300");
+        let running = fleet.start(&[&max_hold, "--max-hold", &max_hold], "sleep 300");
         running.finish().complains(75, "max_hold");
     }
 }
 
 #[test]
 fn grace_gives_a_warning_before_the_kill() {
-    let fleet = Fleet::in_memory();
+    let fleet = Fleet::on_one_host();
     let script = "trap 'echo warned' TERM; while :; do sleep 0.05; done";
     let running = fleet.start(&["job", "--max-hold", "5s", "--grace", "5s"], script);
     assert_eq!(
@@ -114,7 +114,7 @@ fn start_and_freeze(fleet: &Fleet, words: &[&str]) -> (Running, [Process; 2]) {
 
 #[test]
 fn a_frozen_dlock_freezes_the_group_when_its_lock_ends_early() {
-    let fleet = Fleet::in_memory();
+    let fleet = Fleet::on_one_host();
     let (running, family) = start_and_freeze(&fleet, &["job", "--lease", "1h", "--max-hold", "8s"]);
     wait_until("the group to stop", || {
         family.iter().all(|it| it.is_stopped())

@@ -63,7 +63,7 @@ const LAUNCHES: [&str; 3] = [
 #[test]
 #[ignore = "needs script and bash"]
 fn the_command_reads_the_terminal_and_gives_it_back() {
-    let fleet = Fleet::in_memory();
+    let fleet = Fleet::on_one_host();
     let mut session = Session::start(&fleet, READER);
     session.press("sh -c '$DLOCK run job -- sh job.sh; read line; echo $line > after'\n");
     fleet.process("child");
@@ -80,7 +80,7 @@ fn ctrl_c_ends_the_command_and_the_script_around_it() {
     for launch in LAUNCHES {
         // With and without asking for the terminal.
         for prelude in ["", "stty sane; "] {
-            let fleet = Fleet::in_memory();
+            let fleet = Fleet::on_one_host();
             let mut session = Session::start(&fleet, &format!("{prelude}{FAMILY}"));
             session.press(&format!("{launch}\n"));
             let family = fleet.family();
@@ -100,7 +100,7 @@ fn ctrl_c_ends_the_command_and_the_script_around_it() {
 fn ctrl_z_suspends_and_fg_resumes() {
     for launch in LAUNCHES {
         for prelude in ["", "stty sane; "] {
-            let fleet = Fleet::in_memory();
+            let fleet = Fleet::on_one_host();
             let pause = "mkfifo gate; echo $$ > started; read line < gate";
             let mut session = Session::start(&fleet, &format!("{prelude}{pause}; {READER}"));
             session.press(&format!("{launch}\n"));
@@ -120,7 +120,7 @@ fn ctrl_z_suspends_and_fg_resumes() {
 #[test]
 #[ignore = "needs script and bash"]
 fn a_stall_of_dlock_is_not_taken_for_ctrl_z() {
-    let fleet = Fleet::in_memory();
+    let fleet = Fleet::on_one_host();
     let script = format!("stty sane; echo $PPID > dlock; {READER}");
     let mut session = Session::start(&fleet, &script);
     session.press("sh -c '$DLOCK run job --lease 20s -- sh job.sh; echo $? > after'\n");
@@ -136,7 +136,7 @@ fn a_stall_of_dlock_is_not_taken_for_ctrl_z() {
 #[test]
 #[ignore = "needs script and bash"]
 fn a_background_job_stops_for_input() {
-    let fleet = Fleet::in_memory();
+    let fleet = Fleet::on_one_host();
     let mut session = Session::start(&fleet, READER);
     session.press("set -b; $DLOCK run job -- sh job.sh &\n");
     session.wait_for("Stopped");

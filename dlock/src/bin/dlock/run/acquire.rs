@@ -1,10 +1,12 @@
-//! Takes the lock that the options describe.
+//! Waits for the lock, and says for whom.
 
+use std::convert::Infallible;
 use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
-use dlock::{Client, Error, Guard};
+use dlock::{Client, Error, Holder};
 
+use super::hold::Hold;
 use crate::arguments::{Run, Wait};
 use crate::output;
 
@@ -13,15 +15,18 @@ const NO_WAIT: Wait = Wait::AtMost(Duration::ZERO);
 /// How often a run that would wait forever asks a store that has never answered it.
 const FIRST_TRIES: u32 = 3;
 
+/// After how long a wait is reported where there is no terminal.
+const LONG_WAIT: Duration = Duration::from_secs(10);
+
 /// Tries before it waits, to learn whom it waits for, and so that a wrong address is an error rather than
 /// an endless wait. Only a `--wait` that was asked for rides out a whole outage at the start.
-pub async fn acquire(client: &Client, options: &Run) -> Result<Guard, Error> {
+pub async fn acquire(client: &Client, options: &Run) -> Result<Hold, Error> {
     let start = Instant::now();
     let hasty = options.nonblock || options.min_hold.is_some_and(|it| !it.is_zero());
     let mut tries = 0;
     let refusal = loop {
         tries += 1;
-        match lock(client, options, NO_WAIT).await {
+        match Hold::take(client, options, NO_WAIT).await {
             Err(busy @ Error::Busy { .. }) => break busy,
             Err(outage @ Error::Unavailable { .. }) if options.wait.is_some() => break outage,
             // A crowd that starts at once can make the store slow to answer one of them.
@@ -39,31 +44,32 @@ pub async fn acquire(client: &Client, options: &Run) -> Result<Guard, Error> {
     }
     if io::stderr().is_terminal() {
         output::note(format_args!("waiting: {refusal}"));
+    } else if !options.is_quiet_when_busy() {
+        return tokio::select! {
+            taken = Hold::take(client, options, wait) => taken,
+            never = report_long_wait(client, &options.key, &refusal) => match never {},
+        };
     }
-    lock(client, options, wait).await
+    Hold::take(client, options, wait).await
 }
 
-async fn lock(client: &Client, options: &Run, wait: Wait) -> Result<Guard, Error> {
-    // The lock types have the same builder methods, but share no trait.
-    macro_rules! configured {
-        ($lock:expr) => {{
-            let mut lock = $lock.lease(options.lease);
-            if let Some(minimum) = options.min_hold {
-                lock = lock.min_hold(minimum);
-            }
-            if let Some(limit) = options.max_hold {
-                lock = lock.max_hold(limit);
-            }
-            match wait {
-                Wait::AtMost(limit) => lock.wait(limit),
-                Wait::Forever => lock.wait_forever(),
-            }
-        }};
-    }
-    let key = &options.key;
-    match options.permits {
-        Some(permits) => configured!(client.semaphore(key, permits)).acquire().await,
-        None if options.shared => configured!(client.rwlock(key)).read().await,
-        None => configured!(client.mutex(key)).lock().await,
+/// Says once, in a log or in cron's mail, why nothing is happening.
+async fn report_long_wait(client: &Client, key: &str, refusal: &Error) -> Infallible {
+    tokio::time::sleep(LONG_WAIT).await;
+    let reason = match client.holders(key).await.as_deref() {
+        Ok([holder, ..]) => format!("lock {key:?} is held by {}", describe(holder)),
+        Ok([]) => refusal.to_string(),
+        Err(outage) => outage.to_string(),
+    };
+    output::note(format_args!("still waiting after {LONG_WAIT:?}: {reason}"));
+    std::future::pending().await
+}
+
+fn describe(holder: &Holder) -> String {
+    let process = holder.process.as_ref();
+    let process = process.map_or("someone else".into(), ToString::to_string);
+    match &holder.note {
+        Some(note) => format!("{process}, with the note {note:?}"),
+        None => process,
     }
 }

@@ -1,10 +1,11 @@
-//! A second process, which keeps the command from running on when this one cannot renew its lock.
+//! A second process, which keeps the command from running on when this one cannot vouch for its lock.
 //!
-//! It reads a socket: first the command's process group, then heartbeats, each of which says how long the
-//! command may run on. When the socket closes, this process was killed, and it kills the group. When that
-//! time is up, this process is frozen, and it freezes the group until the next beat.
+//! It reads messages from a socket: the command's process group, and heartbeats, each of which says until
+//! when the command may run. When that time comes, the hold is in doubt or this process is frozen, so it
+//! freezes the group until the next beat. When the socket closes, this process was killed, so it kills the
+//! group.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
@@ -18,17 +19,43 @@ use super::signals;
 pub struct Guardian {
     pid: Pid,
     socket: UnixStream,
-    longest_beat: Duration,
+    /// Both processes count time from here, so a beat that is sent late allows no more than it meant to.
+    origin: Instant,
 }
 
-/// A number of microseconds.
-type Beat = [u8; size_of::<u64>()];
+#[derive(Clone, Copy)]
+enum Message {
+    Watch(Pid),
+    /// The time since the origin until which the group may run.
+    Beat(Duration),
+    Kill,
+}
+
+impl Message {
+    fn send(self, mut socket: &UnixStream) -> io::Result<()> {
+        let number = match self {
+            Self::Watch(group) => -i64::from(group.as_raw_pid()),
+            Self::Beat(until) => (until.as_micros() as i64).max(1),
+            Self::Kill => 0,
+        };
+        socket.write_all(&number.to_ne_bytes())
+    }
+
+    /// A closed socket reads as [`Kill`](Self::Kill).
+    fn receive(mut socket: &UnixStream) -> Self {
+        let mut bytes = [0; size_of::<i64>()];
+        match socket.read_exact(&mut bytes).map(|()| i64::from_ne_bytes(bytes)) {
+            Ok(micros @ 1..) => Self::Beat(Duration::from_micros(micros as u64)),
+            Ok(group) => Pid::from_raw(-group as RawPid).map_or(Self::Kill, Self::Watch),
+            Err(_) => Self::Kill,
+        }
+    }
+}
 
 impl Guardian {
     /// Starts the process. This one must not have started any thread yet.
-    pub fn fork(lease: Duration) -> io::Result<Self> {
-        // While renewals succeed, this stops the command well before its lock ends.
-        let longest_beat = lease.clamp(dlock::MIN_LEASE, dlock::MAX_LEASE) / 2;
+    pub fn fork() -> io::Result<Self> {
+        let origin = Instant::now();
         let (socket, guardians_end) = UnixStream::pair()?;
         socket.set_nonblocking(true)?;
         // SAFETY: with one thread, the child inherits no lock that is held and no half-made change.
@@ -42,32 +69,30 @@ impl Guardian {
         }
         let Some(pid) = Pid::from_raw(pid) else {
             drop(socket);
-            let _ = watch(guardians_end);
+            watch(&guardians_end, origin);
             std::process::exit(0);
         };
         Ok(Self {
             pid,
             socket,
-            longest_beat,
+            origin,
         })
     }
 
     /// A step for the command's process to take before `exec`, so that it never runs unwatched.
-    pub fn enrolment(&self, left: Duration) -> io::Result<impl Fn() -> io::Result<()> + use<>> {
-        let (socket, beat) = (self.socket.try_clone()?, encode(left));
-        Ok(move || {
-            (&socket).write_all(&process::getpid().as_raw_pid().to_ne_bytes())?;
-            (&socket).write_all(&beat)
-        })
+    pub fn enrolment(&self) -> io::Result<impl Fn() -> io::Result<()> + use<>> {
+        let socket = self.socket.try_clone()?;
+        Ok(move || Message::Watch(process::getpid()).send(&socket))
     }
 
-    /// Lets the command run on for no longer than `left`, and says for how long.
-    pub fn beat(&self, left: Duration) -> Duration {
-        let span = left.min(self.longest_beat);
-        if !span.is_zero() {
-            let _ = (&self.socket).write(&encode(span));
-        }
-        span
+    /// Lets the command run until `deadline`, and thaws it if the last deadline has passed.
+    pub fn beat(&self, deadline: Instant) {
+        let _ = Message::Beat(deadline - self.origin).send(&self.socket);
+    }
+
+    /// Has the command killed, even if it has not yet enrolled.
+    pub fn kill_command(&self) {
+        let _ = Message::Kill.send(&self.socket);
     }
 }
 
@@ -84,49 +109,51 @@ impl Drop for Guardian {
     }
 }
 
-fn encode(span: Duration) -> Beat {
-    (span.as_micros() as u64).to_ne_bytes()
-}
-
-fn read_beat(socket: &mut UnixStream) -> Option<Duration> {
-    let mut beat = Beat::default();
-    socket.read_exact(&mut beat).ok()?;
-    Some(Duration::from_micros(u64::from_ne_bytes(beat)))
-}
-
-fn watch(mut socket: UnixStream) -> io::Result<()> {
+fn watch(socket: &UnixStream, origin: Instant) {
     // What is aimed at dlock, by its group, its terminal or its name, must miss this process.
     let _ = process::setsid();
     signals::FORWARDED.into_iter().for_each(signals::ignore);
 
-    let mut group = [0; size_of::<RawPid>()];
-    socket.read_exact(&mut group)?;
-    let group = Pid::from_raw(RawPid::from_ne_bytes(group)).ok_or(ErrorKind::InvalidData)?;
+    let mut deadline = origin;
+    let group = loop {
+        match Message::receive(socket) {
+            Message::Watch(group) => break group,
+            Message::Beat(until) => deadline = origin + until,
+            // The command's process may be about to enrol.
+            Message::Kill => return kill_on_enrolment(socket),
+        }
+    };
     let send = |signal| {
         let _ = process::kill_process_group(group, signal);
     };
 
-    // Until a second beat the command may not have reached `exec`. To stop it there would hang its parent.
-    let has_started = read_beat(&mut socket).is_some_and(|span| has_news_within(&socket, span));
     let mut frozen = false;
-    while has_started && let Some(span) = read_beat(&mut socket) {
-        if frozen {
+    loop {
+        if frozen && Instant::now() < deadline {
             send(Signal::CONT);
+            frozen = false;
         }
-        frozen = !has_news_within(&socket, span);
-        if frozen {
+        if !frozen && !is_readable_before(socket, deadline) {
             send(Signal::STOP);
+            frozen = true;
+        }
+        match Message::receive(socket) {
+            Message::Beat(until) => deadline = origin + until,
+            Message::Watch(_) | Message::Kill => return send(Signal::KILL),
         }
     }
-    send(Signal::KILL);
-    Ok(())
+}
+
+fn kill_on_enrolment(socket: &UnixStream) {
+    if let Message::Watch(group) = Message::receive(socket) {
+        let _ = process::kill_process_group(group, Signal::KILL);
+    }
 }
 
 /// A socket's own time-out would not do: Linux lets that run late by an eighth.
-fn has_news_within(socket: &UnixStream, span: Duration) -> bool {
-    let end = Instant::now() + span;
+fn is_readable_before(socket: &UnixStream, deadline: Instant) -> bool {
     let ready = retry_on_intr(|| {
-        let left = Timespec::try_from(end.saturating_duration_since(Instant::now()));
+        let left = Timespec::try_from(deadline.saturating_duration_since(Instant::now()));
         poll(
             &mut [PollFd::new(socket, PollFlags::IN)],
             Some(&left.unwrap_or_default()),

@@ -40,9 +40,7 @@ impl Job {
 
         let terminal = Terminal::open().map(Arc::new);
         let lent = terminal.clone().filter(|it| it.is_ours_alone());
-        let enrol = guardian
-            .enrolment(guard.time_left())
-            .map_err(Failure::System)?;
+        let enrol = guardian.enrolment().map_err(Failure::System)?;
         let to_take = lent.clone();
         let prepare = move || {
             // In case the guardian is killed along with this process.

@@ -2,10 +2,13 @@
 //!
 //! The command gets a process group of its own, the `job`, so that all it starts can be stopped at once.
 //! That cuts it off from the shell, so the `supervisor` passes on `signals` and lends it the `terminal`.
-//! A second process, the `guardian`, acts if this one is killed or frozen.
+//! A second process, the `guardian`, freezes the job when the `heartbeat` stops, because the hold is in doubt
+//! or this process is frozen, and kills it if this process dies.
 
 mod acquire;
 mod guardian;
+mod heartbeat;
+mod hold;
 mod job;
 mod signals;
 mod supervisor;
@@ -13,18 +16,21 @@ mod terminal;
 
 use std::process::ExitCode;
 
-use dlock::Client;
+use dlock::{Client, Guard};
 use rustix::process::Signal;
 
 use self::guardian::Guardian;
+use self::heartbeat::Heartbeat;
 use self::job::Job;
 use self::signals::{Audience, Signals};
-use crate::arguments::Run;
+use crate::arguments::{OnDoubt, Run};
 use crate::failure::Failure;
 use crate::output;
 
 enum Ending {
     Status(u8),
+    /// Ended by this signal.
+    Killed(i32),
     /// Ended by SIGINT, which this process then dies of too, or a shell's loop would go on.
     Interrupted(Audience),
 }
@@ -34,7 +40,7 @@ impl Ending {
         if signal == Signal::INT.as_raw() {
             Self::Interrupted(audience)
         } else {
-            Self::Status(signal_status(signal))
+            Self::Killed(signal)
         }
     }
 }
@@ -44,18 +50,27 @@ fn signal_status(signal: i32) -> u8 {
 }
 
 pub fn run(url: Option<&str>, options: &Run) -> Result<ExitCode, Failure> {
+    if url.is_some_and(is_in_memory) {
+        return Err(Failure::InMemory);
+    }
     // First, while this process has only one thread.
-    let guardian = Guardian::fork(options.lease).map_err(Failure::System)?;
+    let guardian = Guardian::fork().map_err(Failure::System)?;
     let ending = crate::with_client(url, async |client| hold(client, options, &guardian).await);
     drop(guardian);
 
     Ok(ExitCode::from(match ending? {
         Ending::Status(status) => status,
+        Ending::Killed(signal) => signal_status(signal),
         Ending::Interrupted(audience) => {
             signals::suffer(Signal::INT, audience);
             signal_status(Signal::INT.as_raw())
         }
     }))
+}
+
+fn is_in_memory(url: &str) -> bool {
+    let scheme = url.trim().split([':', '+']).next();
+    scheme.is_some_and(|scheme| scheme.eq_ignore_ascii_case("memory"))
 }
 
 async fn hold(client: &Client, options: &Run, guardian: &Guardian) -> Result<Ending, Failure> {
@@ -67,10 +82,9 @@ async fn hold(client: &Client, options: &Run, guardian: &Guardian) -> Result<End
         }
         acquired = acquire::acquire(client, options) => acquired,
     };
-    let guard = match acquired {
+    let hold = match acquired {
         Err(busy) if busy.is_busy() => {
-            // With `-E 0` a busy lock is routine, and cron would mail every line.
-            if options.conflict_exit_code != 0 {
+            if !options.is_quiet_when_busy() {
                 output::note(busy);
             }
             return Ok(Ending::Status(options.conflict_exit_code));
@@ -78,13 +92,31 @@ async fn hold(client: &Client, options: &Run, guardian: &Guardian) -> Result<End
         other => other?,
     };
 
-    guard.check()?;
-    let job = Job::start(&options.command, &guard, guardian)?;
-    let ending = supervisor::supervise(job, &guard, guardian, signals, options.grace).await?;
-
-    // The command ran wholly under its lock, so a failed release does not change its status.
-    if let Err(error) = guard.unlock().await {
-        output::note(format_args!("could not release the lock: {error}"));
+    let ending = run_command(&hold.guard, options, guardian, signals).await;
+    match ending {
+        // What a killed command had sent may still land, so its hold is dropped, and the lock delay begins.
+        Ok(Ending::Killed(_) | Ending::Interrupted(_)) | Err(Failure::Lock(_)) => drop(hold),
+        // The command ran wholly under its lock, so a failed release does not change its status.
+        _ => {
+            if let Err(error) = hold.release().await {
+                output::note(format_args!("could not release the lock: {error}"));
+            }
+        }
     }
-    Ok(ending)
+    ending
+}
+
+async fn run_command(
+    guard: &Guard,
+    options: &Run,
+    guardian: &Guardian,
+    signals: Signals,
+) -> Result<Ending, Failure> {
+    match options.on_doubt {
+        OnDoubt::Pause => guard.confirmed().await?,
+        OnDoubt::Continue => guard.check()?,
+    }
+    let mut heartbeat = Heartbeat::start(guard, guardian, options);
+    let job = heartbeat.during(|| Job::start(&options.command, guard, guardian))?;
+    supervisor::supervise(job, guard, heartbeat, signals, options.grace).await
 }

@@ -3,11 +3,12 @@
 use std::time::{Duration, Instant};
 
 use dlock::Guard;
+use futures_util::FutureExt;
 use rustix::process::{Signal, WaitStatus};
 use tokio::time;
 
 use super::Ending;
-use super::guardian::Guardian;
+use super::heartbeat::Heartbeat;
 use super::job::Job;
 use super::signals::{self, Audience, Signals};
 use crate::failure::Failure;
@@ -23,17 +24,16 @@ const KILL_TIME: Duration = Duration::from_secs(5);
 pub async fn supervise(
     job: Job,
     guard: &Guard,
-    guardian: &Guardian,
+    heartbeat: Heartbeat<'_>,
     mut signals: Signals,
     grace: Duration,
 ) -> Result<Ending, Failure> {
     let mut supervisor = Supervisor {
         job,
-        guard,
-        guardian,
+        heartbeat,
         ending: None,
         interrupted: false,
-        beat_ends: Instant::now() + guard.time_left(),
+        held_back: false,
     };
     loop {
         let over = supervisor.follow_job().await;
@@ -48,7 +48,8 @@ pub async fn supervise(
         tokio::select! {
             biased;
             _ = guard.lost() => {}
-            () = time::sleep(next_beat) => {}
+            () = time::sleep(next_beat.unwrap_or_default()), if next_beat.is_some() => {}
+            _ = time::sleep(POLL).then(|()| guard.confirmed()), if next_beat.is_none() => {}
             signal = signals.next() => supervisor.pass_on(signal),
             () = time::sleep(POLL), if supervisor.ending.is_some() => {}
         }
@@ -57,23 +58,24 @@ pub async fn supervise(
 
 struct Supervisor<'a> {
     job: Job,
-    guard: &'a Guard,
-    guardian: &'a Guardian,
+    heartbeat: Heartbeat<'a>,
     /// How the command itself ended. What it left in its group may still run.
     ending: Option<Ending>,
     /// Whether Ctrl-C or Ctrl-\ has yet to reach what the command leaves behind.
     interrupted: bool,
-    /// When the guardian stops the job, unless there is another beat.
-    beat_ends: Instant,
+    /// Whether the job is stopped, and is to go on with the next beat.
+    held_back: bool,
 }
 
 impl Supervisor<'_> {
-    /// Lets the job run on for as long as the lock is sure to last, and says when to do so again.
-    fn beat(&mut self) -> Duration {
-        let now = Instant::now();
-        let span = self.guardian.beat(self.guard.time_left());
-        self.beat_ends = now + span;
-        span / 4
+    /// As [`Heartbeat::beat`]. It also freezes and thaws the job, in case the guardian has been killed.
+    fn beat(&mut self) -> Option<Duration> {
+        let next_beat = self.heartbeat.beat();
+        let must_stop = next_beat.is_none();
+        if std::mem::replace(&mut self.held_back, must_stop) != must_stop {
+            self.send(if must_stop { Signal::STOP } else { Signal::CONT });
+        }
+        next_beat
     }
 
     /// Acts on what has happened to the job, and says whether it is over.
@@ -120,8 +122,8 @@ impl Supervisor<'_> {
                 }
             }
             self.resume();
-        } else if signal == libc::SIGSTOP && Instant::now() >= self.beat_ends {
-            // That was the guardian, and not Ctrl-Z. The next beat undoes it.
+        } else if signal == libc::SIGSTOP && (self.held_back || self.heartbeat.has_lapsed()) {
+            // That was for want of a beat, and not Ctrl-Z. The next beat undoes it.
         } else if self.job.reclaim_terminal() {
             self.suspend(Signal::TSTP, Audience::Group);
             self.job.lend_terminal();
@@ -154,14 +156,13 @@ impl Supervisor<'_> {
     }
 
     fn resume(&mut self) {
-        if self.guard.is_held() {
-            self.beat();
-            self.send(Signal::CONT);
-        }
+        self.held_back = true;
+        self.beat();
     }
 
     async fn stop(&mut self, grace: Duration) {
         if !grace.is_zero() {
+            self.heartbeat.allow_until(Instant::now() + grace.min(dlock::MAX_LEASE));
             self.send(Signal::TERM);
             self.send(Signal::CONT);
             self.wait_until_over(grace).await;
@@ -177,7 +178,6 @@ impl Supervisor<'_> {
             if self.job.is_over() || start.elapsed() >= limit {
                 return;
             }
-            self.guardian.beat(limit.saturating_sub(start.elapsed()));
             time::sleep(POLL).await;
         }
     }
