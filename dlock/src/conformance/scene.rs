@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 use super::worker::{Job, Worker};
 use super::{Link, Suite};
 use crate::backend::ForceUnlock;
-use crate::{Client, Error, Guard, LossReason};
+use crate::{Client, Error, Guard, HoldState, LossReason};
 
 pub(super) const PATIENCE: Duration = Duration::from_secs(20);
 /// Long enough for a wrong grant to show.
@@ -113,6 +113,21 @@ impl Scene {
         let guard = self.c.mutex(key).try_lock().await.unwrap();
         let guard = guard.unwrap_or_else(|| panic!("{key:?} should be free, but was busy"));
         guard.unlock().await.unwrap();
+    }
+
+    /// Asserts that `key` has no live holder but stays taken, and that the store says why and for how long.
+    pub async fn assert_kept(&self, key: &str, state: HoldState, length: Duration) {
+        let holders = self.c.holders(key).await.unwrap();
+        let states: Vec<_> = holders.iter().map(|holder| holder.state).collect();
+        assert_eq!(states, [state], "{holders:?}");
+
+        let result = soon(self.c.mutex(key).wait(Duration::ZERO).lock()).await;
+        // A store may round up to whole seconds.
+        let expected = length.saturating_sub(PATIENCE)..=length + Duration::from_secs(2);
+        assert!(
+            matches!(result, Err(Error::Busy { retry_after: Some(time), .. }) if expected.contains(&time)),
+            "expected Busy for about {length:?}, got {result:?}"
+        );
     }
 
     /// Takes `key` from its holders with no grace period, so that they are unlikely to know yet.

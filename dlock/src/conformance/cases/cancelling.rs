@@ -9,7 +9,7 @@ use futures_util::FutureExt;
 
 use super::{LINK, ROOM};
 use crate::conformance::Fault;
-use crate::conformance::scene::{Room, Scene, eventually, granted, join_all, spawn};
+use crate::conformance::scene::{MOMENT, Room, Scene, eventually, granted, join_all, spawn};
 use crate::{Client, Error};
 
 cases![cancelling:
@@ -44,7 +44,7 @@ async fn abandon_each_call(s: &Scene, client: &Client) {
         abandon(mutex("lock").lock(), cut_off);
         abandon(mutex("try").try_lock(), cut_off);
         abandon(
-            mutex("run").run(|_| pending::<Result<(), Error>>()),
+            mutex("run").lock_delay(MOMENT).run(|_| pending::<Result<(), Error>>()),
             cut_off,
         );
         abandon(granted(mutex("unlock").lock()).await.unlock(), cut_off);

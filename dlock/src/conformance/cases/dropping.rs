@@ -4,7 +4,6 @@ use std::panic::resume_unwind;
 use std::thread;
 
 use crate::conformance::scene::{Room, Scene, block_on, granted};
-use crate::{Error, Guard};
 
 cases![dropping:
     in_a_panic,
@@ -15,11 +14,12 @@ cases![dropping:
 ];
 
 async fn in_a_panic(s: Scene) {
-    async fn panic_quietly(_: Guard) -> Result<(), Error> {
+    let guard = granted(s.a.mutex(&s.key).lock()).await;
+    let task = tokio::spawn(async move {
+        let _guard = guard;
         resume_unwind(Box::new(()))
-    }
-    let call = s.a.mutex(&s.key).run(panic_quietly);
-    assert!(tokio::spawn(call).await.unwrap_err().is_panic());
+    });
+    assert!(task.await.is_err_and(|error| error.is_panic()));
     drop(granted(s.b.mutex(&s.key).lock()).await);
 }
 

@@ -2,8 +2,9 @@
 
 use std::future::pending;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
 
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::ELECTION;
 use crate::conformance::scene::{MOMENT, Scene, granted, soon, waiter};
@@ -14,6 +15,7 @@ cases![election:
     candidates_of_one_client_show_their_own_values [ELECTION],
     a_value_comes_back_unchanged [ELECTION],
     a_follower_sees_each_leader [ELECTION],
+    a_follower_that_is_often_interrupted_still_reports [ELECTION],
     lead_stops_its_body_on_loss_and_campaigns_again [ELECTION],
 ];
 
@@ -73,6 +75,20 @@ async fn a_follower_sees_each_leader(s: Scene) {
     assert_eq!(next(&mut follower).await, None);
     let _second = granted(s.b.election(&s.key).campaign("second")).await;
     assert_eq!(next(&mut follower).await.as_deref(), Some("second"));
+}
+
+async fn a_follower_that_is_often_interrupted_still_reports(s: Scene) {
+    let mut follower = s.c.election(&s.key).follow();
+    assert_eq!(soon(follower.next()).await.unwrap(), None);
+    let _leader = granted(s.a.election(&s.key).campaign("new")).await;
+    let interrupted = async {
+        loop {
+            if let Ok(report) = timeout(Duration::from_millis(200), follower.next()).await {
+                return report.unwrap().and_then(|leader| leader.value);
+            }
+        }
+    };
+    assert_eq!(soon(interrupted).await.as_deref(), Some("new"));
 }
 
 async fn lead_stops_its_body_on_loss_and_campaigns_again(s: Scene) {

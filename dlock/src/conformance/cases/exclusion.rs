@@ -3,6 +3,8 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use tokio::time::sleep;
+
 use super::ROOM;
 use crate::conformance::scene::{
     MOMENT, Room, Scene, assert_lasted, granted, join_all, soon, spawn, waiter,
@@ -17,8 +19,9 @@ cases![exclusion:
     joined_futures_are_strangers,
     a_stale_holder_cannot_release_its_successor,
     closing_a_client_ends_its_holds_and_calls,
+    draining_fails_the_waiters_and_lets_a_body_finish,
     fences_rise_across_clients_and_forced_unlocks,
-    racing_tries_never_both_win [ROOM],
+    exactly_one_of_racing_tries_wins [ROOM],
     contenders_never_overlap_and_their_fences_rise [ROOM],
 ];
 
@@ -148,6 +151,27 @@ async fn closing_a_client_ends_its_holds_and_calls(s: Scene) {
     drop(heir.join().await);
 }
 
+async fn draining_fails_the_waiters_and_lets_a_body_finish(s: Scene) {
+    let (client, busy) = (s.suite.store.client(), s.named("busy"));
+    let _busy = granted(s.a.mutex(&busy).lock()).await;
+    let queued = spawn(client.mutex(&busy).lock());
+    s.let_queue(&busy, 1).await;
+
+    let call = client.mutex(&s.key).lease(s.lease).run(async |_| {
+        let draining = client.clone();
+        let drained = spawn(async move { draining.drain().await });
+        let refused = soon(queued.join()).await;
+        assert!(matches!(refused, Err(Error::Closed { .. })), "{refused:?}");
+        // Longer than the lease, which must still be renewed.
+        sleep(s.lease + MOMENT).await;
+        s.assert_taken(&s.key).await;
+        assert!(!drained.is_finished(), "the drain ended before the body");
+        Ok::<_, Error>(drained)
+    });
+    soon(soon(call).await.unwrap().join()).await;
+    s.assert_free(&s.key).await;
+}
+
 async fn fences_rise_across_clients_and_forced_unlocks(s: Scene) {
     let mut last = None;
     for round in 0..6 {
@@ -167,7 +191,7 @@ async fn fences_rise_across_clients_and_forced_unlocks(s: Scene) {
     }
 }
 
-async fn racing_tries_never_both_win(s: Scene) {
+async fn exactly_one_of_racing_tries_wins(s: Scene) {
     for round in 0..10 {
         let key = s.named(round);
         let tries = s
@@ -178,11 +202,8 @@ async fn racing_tries_never_both_win(s: Scene) {
             .into_iter()
             .filter_map(Result::unwrap)
             .collect();
-        // On a quorum the votes can split, and then nobody wins.
-        assert!(guards.len() <= 1, "{} tries won one key", guards.len());
-        if !guards.is_empty() {
-            s.assert_taken(&key).await;
-        }
+        assert_eq!(guards.len(), 1, "{} tries won one key", guards.len());
+        s.assert_taken(&key).await;
     }
 }
 

@@ -1,17 +1,16 @@
-//! Who holds what, and taking it from them.
+//! Who holds what.
 
 use std::time::{Duration, Instant};
 
 use tokio::time::sleep;
 
-use super::{READERS, ROOM};
+use super::ROOM;
 use crate::conformance::scene::{MOMENT, Scene, eventually, granted, join_all, soon, waiter};
-use crate::{LossReason, Mode, Process};
+use crate::{HoldState, Mode, Process};
 
 cases![inspection:
-    a_forced_unlock_tells_the_holder_and_admits_the_waiter,
-    a_forced_unlock_removes_every_reader [READERS],
     a_holder_is_described_truly,
+    a_note_comes_back_unchanged,
     waiters_are_counted,
     a_prefix_is_not_a_pattern,
     a_healthy_store_passes_ping_and_check,
@@ -27,28 +26,6 @@ async fn listed(s: &Scene, prefix: &str) -> Vec<String> {
     locks.into_iter().map(|lock| lock.key).collect()
 }
 
-async fn a_forced_unlock_tells_the_holder_and_admits_the_waiter(s: Scene) {
-    assert!(!s.c.force_unlock(&s.key).await.unwrap());
-    // Long enough that a renewal finds the loss before the lease would run out.
-    let holder = granted(s.a.mutex(&s.key).lease(s.lease * 3).lock()).await;
-    let next = waiter(s.b.mutex(&s.key).lock());
-    s.let_queue(&s.key, 1).await;
-    assert!(s.c.force_unlock(&s.key).await.unwrap());
-    let next = next.join().await;
-    assert_eq!(soon(holder.lost()).await, LossReason::Removed);
-    assert!(next.fence() > holder.fence());
-    next.unlock().await.unwrap();
-}
-
-async fn a_forced_unlock_removes_every_reader(s: Scene) {
-    let first = granted(s.a.rwlock(&s.key).lease(s.lease).read()).await;
-    let second = granted(s.b.rwlock(&s.key).lease(s.lease).read()).await;
-    assert!(s.c.force_unlock(&s.key).await.unwrap());
-    s.assert_free(&s.key).await;
-    soon(first.lost()).await;
-    soon(second.lost()).await;
-}
-
 /// A store may leave a field out, but not get it wrong.
 async fn a_holder_is_described_truly(s: Scene) {
     assert_eq!(s.b.holders(&s.key).await.unwrap(), []);
@@ -62,7 +39,8 @@ async fn a_holder_is_described_truly(s: Scene) {
         (&s.key, 1, 0)
     );
     let holder = &info.holders[0];
-    assert_eq!((holder.mode, &holder.value), (Mode::Exclusive, &None));
+    assert_eq!((holder.mode, holder.state), (Mode::Exclusive, HoldState::Live));
+    assert_eq!((&holder.value, &holder.note), (&None, &None));
     assert!(
         holder
             .process
@@ -88,6 +66,15 @@ async fn a_holder_is_described_truly(s: Scene) {
             .is_none_or(|left| lease_left.contains(&left)),
         "{holder:?}"
     );
+}
+
+async fn a_note_comes_back_unchanged(s: Scene) {
+    for note in ["request 42", " a\0|:;,='\"\\%41\n\u{1f512} ", &"\u{e9}".repeat(128)] {
+        let guard = granted(s.a.mutex(&s.key).note(note).lock()).await;
+        let holders = s.b.holders(&s.key).await.unwrap();
+        assert_eq!((holders[0].note.as_deref(), &holders[0].value), (Some(note), &None));
+        guard.unlock().await.unwrap();
+    }
 }
 
 async fn waiters_are_counted(s: Scene) {

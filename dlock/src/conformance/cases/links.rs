@@ -17,7 +17,9 @@ cases![links:
     a_silenced_holder_learns_first_and_later_holds_are_renewed [LINK],
     a_waiter_cut_off_for_a_lease_gets_a_live_hold_or_an_error [LINK],
     a_silent_store_fails_a_try [LINK],
+    a_short_wait_on_a_silent_store_is_kept_to [LINK],
     stranded_connections_are_replaced [LINK],
+    a_try_replaces_a_stranded_connection [LINK],
     an_outage_is_an_error_that_clears [LINK],
     a_waiting_call_rides_out_an_outage [LINK],
     a_late_grant_is_one_hold [LINK],
@@ -115,6 +117,30 @@ async fn a_silent_store_fails_a_try(s: Scene) {
         start.elapsed()
     );
     lose_and_heal(&*link);
+}
+
+async fn a_short_wait_on_a_silent_store_is_kept_to(s: Scene) {
+    let (client, link) = s.link().await;
+    link.inflict(Fault::Silence);
+    // Load may delay one call, but not most of them.
+    let mut times = Vec::new();
+    for round in 0..3 {
+        let (mutex, start) = (client.mutex(s.named(round)).wait(MOMENT / 3), Instant::now());
+        assert_unavailable(soon(mutex.run(forbidden)).await);
+        times.push(start.elapsed());
+    }
+    times.sort();
+    assert!(times[1] < REQUEST_TIMEOUT / 2, "the calls took {times:?}");
+    lose_and_heal(&*link);
+}
+
+async fn a_try_replaces_a_stranded_connection(s: Scene) {
+    let (client, link) = s.link().await;
+    sleep(MOMENT).await;
+    link.inflict(Fault::Strand);
+    let guard = soon(client.mutex(&s.key).try_lock()).await.unwrap();
+    assert!(guard.is_some(), "a free key was busy");
+    s.assert_taken(&s.key).await;
 }
 
 async fn stranded_connections_are_replaced(s: Scene) {

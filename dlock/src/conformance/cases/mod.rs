@@ -18,9 +18,11 @@ macro_rules! cases {
 
 mod cancelling;
 mod contract;
+mod delay;
 mod dropping;
 mod election;
 mod exclusion;
+mod forcing;
 mod inspection;
 mod keys;
 mod leases;
@@ -68,7 +70,9 @@ pub(super) fn all() -> Vec<Case> {
         links::CASES,
         leases::CASES,
         processes::CASES,
+        forcing::CASES,
         min_hold::CASES,
+        delay::CASES,
         contract::CASES,
         election::CASES,
         rwlock::CASES,

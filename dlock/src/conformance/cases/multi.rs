@@ -1,6 +1,9 @@
 //! Several keys, all or none.
 
 use std::future::pending;
+use std::time::Duration;
+
+use tokio::time::sleep;
 
 use super::ROOM;
 use super::exclusion::forbidden;
@@ -13,6 +16,7 @@ cases![multi:
     keys_that_are_already_held_are_reentered,
     losing_one_key_stops_the_body,
     opposite_orders_never_deadlock [ROOM],
+    many_keys_are_won_from_callers_of_single_keys [ROOM],
 ];
 
 async fn every_key_is_held_with_a_fence_of_its_own(s: Scene) {
@@ -85,4 +89,28 @@ async fn opposite_orders_never_deadlock(s: Scene) {
         })
     });
     join_all(tasks.collect::<Vec<_>>()).await;
+}
+
+async fn many_keys_are_won_from_callers_of_single_keys(s: Scene) {
+    let count = s.suite.many_keys.min(500);
+    let keys: Vec<_> = (0..count).map(|index| s.named(index)).collect();
+    // To wait for the keys one after another would take as long whatever their number.
+    let turn = Duration::from_secs(10) / count as u32;
+    let relock = |mutex: crate::Mutex| {
+        spawn(async move {
+            while let Ok(_guard) = mutex.lock().await {
+                sleep(turn).await;
+            }
+        })
+    };
+    let mutexes = keys.iter().flat_map(|key| [s.b.mutex(key), s.c.mutex(key)]);
+    let rivals: Vec<_> = mutexes.map(relock).collect();
+    sleep(MOMENT).await;
+
+    let all = granted(s.a.mutex_all(&keys).lock()).await;
+    assert_eq!(all.fences().count(), count);
+    for rival in rivals {
+        assert!(!rival.is_finished(), "a lock of a single key failed");
+        rival.abort().await;
+    }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::{READERS, ROOM};
-use crate::conformance::scene::{MOMENT, Room, Scene, granted, join_all, soon, spawn, waiter};
+use crate::conformance::scene::{MOMENT, Room, Scene, eventually, granted, join_all, soon, spawn, waiter};
 use crate::{Error, Mode};
 
 cases![rwlock:
@@ -15,6 +15,7 @@ cases![rwlock:
     a_writer_may_read [READERS],
     a_reader_may_not_write [READERS],
     a_writer_that_gives_up_lets_readers_in [READERS],
+    a_writer_behind_a_local_reader_holds_back_later_readers [READERS],
     readers_that_keep_coming_starve_no_writer [READERS, ROOM],
     readers_and_writers_never_overlap [READERS, ROOM],
 ];
@@ -109,6 +110,18 @@ async fn a_writer_that_gives_up_lets_readers_in(s: Scene) {
     sleep(MOMENT).await;
     writer.abort().await;
     drop(second.join().await);
+}
+
+async fn a_writer_behind_a_local_reader_holds_back_later_readers(s: Scene) {
+    let reader = granted(s.a.rwlock(&s.key).read()).await;
+    let writer = waiter(s.a.rwlock(&s.key).write());
+    eventually("another process's reader is refused", || async {
+        let later = s.b.rwlock(&s.key).try_read().await.unwrap();
+        later.map_or(Ok(()), Err)
+    })
+    .await;
+    drop(reader);
+    drop(writer.join().await);
 }
 
 async fn readers_that_keep_coming_starve_no_writer(s: Scene) {
