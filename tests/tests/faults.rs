@@ -3,16 +3,21 @@
 use std::process::Command;
 use std::time::Duration;
 
-use dlock_tests::faults::{Backend, Report, Run, Violation};
+use dlock_tests::faults::{Backend, Report, Run, Safeguard, Violation};
 
 const PROGRAM: &str = env!("CARGO_BIN_EXE_faults");
 
 fn run(backend: Backend, seed: u64, seconds: u64) -> Report {
+    run_without(&[], backend, seed, seconds)
+}
+
+fn run_without(without: &[Safeguard], backend: Backend, seed: u64, seconds: u64) -> Report {
     let run = Run {
         program: PROGRAM.into(),
         backend,
         seed,
         duration: Duration::from_secs(seconds),
+        without: without.into(),
     };
     let report = run.execute();
     println!("{report}");
@@ -94,6 +99,31 @@ fn a_reused_fence_is_caught_and_the_program_shows_the_seed_and_the_events() {
             .unwrap()
             .starts_with("FAILED on reused-fence, seed 7")
     );
+}
+
+/// A seed whose first fault of one Redis is a wipe.
+const WIPE_FIRST: u64 = 1;
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_wipe_is_survived() {
+    let report = run(Backend::Redis, WIPE_FIRST, 4);
+    assert_eq!(report.violations, []);
+    assert!(report.faults.iter().any(|(_, fault)| fault.contains("Wipe")));
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn without_the_grace_period_a_wipe_is_caught() {
+    let report = run_without(&[Safeguard::Grace], Backend::Redis, WIPE_FIRST, 180);
+    assert!(matches!(report.violations[..], [Violation::Overlap(_) | Violation::Fence(_), ..]));
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn without_the_lock_delay_a_late_write_is_caught() {
+    let report = run_without(&[Safeguard::Delay], Backend::Redis, 1, 180);
+    assert!(matches!(report.violations[..], [Violation::LostUpdate { fence: 0, .. }, ..]));
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{Parser, Subcommand};
-use dlock_tests::faults::{Backend, Run, Totals, worker};
+use dlock_tests::faults::{Backend, Run, Safeguard, Totals, worker};
 
 /// Locks on real stores while workers, links and servers fail, and checks the history.
 #[derive(Debug, Parser)]
@@ -22,6 +22,10 @@ struct Arguments {
     /// The time under faults on each backend
     #[arg(long, value_name = "D", default_value = "30s", value_parser = humantime::parse_duration)]
     duration: Duration,
+
+    /// What to switch off, to see the run fail
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    without: Vec<Safeguard>,
 
     #[command(subcommand)]
     part: Option<Part>,
@@ -51,6 +55,7 @@ fn main() -> ExitCode {
             backend,
             seed,
             duration: arguments.duration,
+            without: arguments.without.clone(),
         };
         let report = run.execute();
         println!("{report}");

@@ -13,6 +13,8 @@ use crate::proxy::Direction;
 pub enum Backend {
     /// One Redis with an append-only file, which is also wiped.
     Redis,
+    /// One Redis that is driven to evict keys.
+    Evicting,
     /// A Redis primary that fails over to its lagging replica.
     Replica,
     /// Redis under three Sentinels.

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::history::Clock;
 use super::worker::{CALM, FINISHED};
-use super::{Run, Violation};
+use super::{Run, Safeguard, Violation};
 use crate::process::{PATIENCE, Server};
 
 #[derive(Clone, Copy, Debug)]
@@ -116,6 +116,7 @@ impl<'a> Crew<'a> {
             .arg(self.rng.lock().unwrap().u64(..).to_string())
             .arg(self.clock.origin.to_string())
             .arg(&self.counters)
+            .args(self.run.without.contains(&Safeguard::Delay).then_some("--no-delay"))
             .stdout(member.history.try_clone().expect("share the pipe"));
         member.process.start(command);
     }

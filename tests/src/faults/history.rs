@@ -52,15 +52,13 @@ pub struct Event {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fact {
-    /// The worker had the guard by `since`, and `is_held` said yes after the event's instant. A long hold is
-    /// a chain of these, each starting where the last one ended.
-    Held {
-        key: Key,
-        mode: Mode,
-        fence: u64,
-        since: Nanos,
-        first: bool,
-    },
+    Held(Span),
+    /// A minimum hold keeps the key taken until then.
+    Reserved { key: Key, until: Nanos },
+    /// A `Once` returned this value, which is the time at which the body that made it ended.
+    Answered { key: Key, value: Nanos },
+    /// A token was resumed. `token` is the fence of the guard that it was made from.
+    Resumed { key: Key, token: u64 },
     /// A call inside a hold whose fence is `outer` got a guard of the same key.
     Reentered { key: Key, fence: u64, outer: u64 },
     /// `is_held` said no. `denied` is whether it said yes later, or the call then returned `Ok`.
@@ -73,21 +71,36 @@ pub enum Fact {
     Tick,
 }
 
+/// The worker had a guard by `since`, and dlock still vouched for it after the event's instant. A long hold
+/// is a chain of these, each starting where the last one ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    pub key: Key,
+    pub mode: Mode,
+    pub fence: u64,
+    pub since: Nanos,
+    /// Whether it is its hold's first span that is not in doubt.
+    pub first: bool,
+    /// Whether the guard was held, but not confirmed.
+    pub in_doubt: bool,
+}
+
 impl Event {
     pub fn encode(self) -> [u8; RECORD] {
-        let (tag, key, flag, mode, a, b) = match self.fact {
-            Fact::Held {
-                key,
-                mode,
-                fence,
-                since,
-                first,
-            } => (0, key, first, mode, fence, since),
-            Fact::Reentered { key, fence, outer } => (1, key, false, Mode::Shared, fence, outer),
-            Fact::Lapsed { key, denied } => (2, key, denied, Mode::Shared, 0, 0),
-            Fact::Cancelled => (3, Key(0), false, Mode::Shared, 0, 0),
-            Fact::Unavailable => (4, Key(0), false, Mode::Shared, 0, 0),
-            Fact::Tick => (5, Key(0), false, Mode::Shared, 0, 0),
+        let (tag, key, flag, a, b) = match self.fact {
+            Fact::Held(span) => (0, span.key, span.first, span.fence, span.since),
+            Fact::Reentered { key, fence, outer } => (1, key, false, fence, outer),
+            Fact::Lapsed { key, denied } => (2, key, denied, 0, 0),
+            Fact::Cancelled => (3, Key(0), false, 0, 0),
+            Fact::Unavailable => (4, Key(0), false, 0, 0),
+            Fact::Tick => (5, Key(0), false, 0, 0),
+            Fact::Reserved { key, until } => (6, key, false, until, 0),
+            Fact::Answered { key, value } => (7, key, false, value, 0),
+            Fact::Resumed { key, token } => (8, key, false, token, 0),
+        };
+        let (mode, in_doubt) = match self.fact {
+            Fact::Held(span) => (span.mode, span.in_doubt),
+            _ => (Mode::Shared, false),
         };
         let (mode, permits) = match mode {
             Mode::Exclusive => (0, 0),
@@ -96,7 +109,7 @@ impl Event {
             other => unreachable!("the fault runs have no mode {other:?}"),
         };
         let [low, high] = key.0.to_le_bytes();
-        let head = [tag, self.worker, flag.into(), mode, permits, low, high, 0];
+        let head = [tag, self.worker, flag.into(), mode, permits, low, high, in_doubt.into()];
         let words = [
             head,
             self.at.to_le_bytes(),
@@ -110,18 +123,19 @@ impl Event {
         let &[head, at, a, b] = record.as_chunks::<8>().0 else {
             unreachable!("a record is four words");
         };
-        let [tag, worker, flag, mode, permits, low, high, _] = head;
+        let [tag, worker, flag, mode, permits, low, high, in_doubt] = head;
         let (key, flag) = (Key(u16::from_le_bytes([low, high])), flag != 0);
         let (a, b) = (u64::from_le_bytes(a), u64::from_le_bytes(b));
         let permits = permits.into();
         let fact = match tag {
-            0 => Fact::Held {
+            0 => Fact::Held(Span {
                 key,
                 mode: [Mode::Exclusive, Mode::Shared, Mode::Counted { permits }][mode as usize],
                 fence: a,
                 since: b,
                 first: flag,
-            },
+                in_doubt: in_doubt != 0,
+            }),
             1 => Fact::Reentered {
                 key,
                 fence: a,
@@ -131,6 +145,9 @@ impl Event {
             3 => Fact::Cancelled,
             4 => Fact::Unavailable,
             5 => Fact::Tick,
+            6 => Fact::Reserved { key, until: a },
+            7 => Fact::Answered { key, value: a },
+            8 => Fact::Resumed { key, token: a },
             _ => panic!("the history is corrupt: {record:?}"),
         };
         let at = u64::from_le_bytes(at);
@@ -165,6 +182,11 @@ pub fn merge(mut histories: Vec<impl Iterator<Item = Event>>) -> impl Iterator<I
     })
 }
 
+/// A little less than `span`, for a store that rounds it or whose clock runs fast.
+pub fn surely_within(span: Duration) -> Nanos {
+    (span * 49 / 50).as_nanos() as Nanos
+}
+
 /// Shows an instant in seconds.
 pub fn seconds(at: Nanos) -> String {
     format!("{:.6}", Duration::from_nanos(at).as_secs_f64())
@@ -180,19 +202,18 @@ impl fmt::Display for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} worker {} ", seconds(self.at), self.worker)?;
         match self.fact {
-            Fact::Held {
-                key,
-                mode,
-                fence,
-                since,
-                first,
-            } => {
-                let (since, still) = (seconds(since), if first { "" } else { "still " });
-                write!(
-                    f,
-                    "{still}held {key} ({mode:?}, fence {fence}) since {since}"
-                )
+            Fact::Held(span) => {
+                let Span { key, mode, fence, .. } = span;
+                let verb = match span {
+                    Span { in_doubt: true, .. } => "was in doubt of",
+                    Span { first: true, .. } => "held",
+                    _ => "still held",
+                };
+                write!(f, "{verb} {key} ({mode:?}, fence {fence}) since {}", seconds(span.since))
             }
+            Fact::Reserved { key, until } => write!(f, "had a minimum hold on {key} until {}", seconds(until)),
+            Fact::Answered { key, value } => write!(f, "got the value of {key} that was made at {}", seconds(value)),
+            Fact::Resumed { key, token } => write!(f, "resumed the token of {key} with fence {token}"),
             Fact::Reentered { key, fence, outer } => {
                 write!(
                     f,

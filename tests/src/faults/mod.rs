@@ -9,8 +9,10 @@ mod history;
 mod links;
 mod report;
 mod run;
+mod safeguard;
 mod schedule;
 mod stores;
+mod wipes;
 pub mod worker;
 
 use std::time::Duration;
@@ -18,9 +20,16 @@ use std::time::Duration;
 pub use self::backend::Backend;
 pub use self::report::{Report, Totals, Violation};
 pub use self::run::Run;
+pub use self::safeguard::Safeguard;
 
 /// The longest lease in a run. Faults are sized by it, so that some holds survive them and some do not.
 const LEASE: Duration = Duration::from_secs(2);
+
+/// Well under the lease, or leases alone would make a wipe safe.
+const GRACE: Duration = Duration::from_millis(750);
+
+/// How long a minimum hold or a kept value lasts.
+const KEEP: Duration = Duration::from_millis(1500);
 
 const WORKERS: usize = 4;
 

@@ -17,15 +17,21 @@ pub enum Violation {
     Overlap(Vec<Event>),
     /// The second hold's fence did not rise above the first's.
     Fence([Event; 2]),
+    /// The key was granted while a minimum hold or a kept value should have kept it taken.
+    EarlyGrant([Event; 2]),
+    /// Callers of a `Once` got different values while the first was still kept.
+    TwoValues([Event; 2]),
+    /// One token was resumed twice.
+    TokenReused([Event; 2]),
     /// A re-entry got another fence.
     Reentry(Event),
     /// A hold came back, or its call returned `Ok`, after it had lapsed.
     LapseDenied(Event),
-    /// A fenced counter accepted a write that overwrote another.
+    /// A counter accepted a write that overwrote another.
     LostUpdate {
         /// The counter's lock.
         key: Key,
-        /// The fence of the write.
+        /// The fence of the write, or zero if it had none.
         fence: u64,
         /// The value that was there.
         found: u64,
@@ -56,9 +62,17 @@ pub struct Totals {
     pub cancellations: u64,
     /// Calls that ended with `Unavailable`.
     pub outages: u64,
-    /// Overlaps and fences out of order within one lease of a wipe.
-    pub excused: u64,
-    /// Writes that the fenced counters accepted.
+    /// Times that a guard was found to be in doubt.
+    pub doubts: u64,
+    /// Grants with a minimum hold.
+    pub minimum_holds: u64,
+    /// Values that a `Once` returned.
+    pub answers: u64,
+    /// Tokens that were resumed.
+    pub hand_overs: u64,
+    /// Writes that landed after their bodies had been dropped.
+    pub late_writes: u64,
+    /// Writes that the counters accepted.
     pub increments: u64,
     /// Reads and writes that the fenced counters refused.
     pub stale: u64,
@@ -79,14 +93,15 @@ pub struct Report {
     pub totals: Totals,
     /// The first few violations. A run stops its faults at the first.
     pub violations: Vec<Violation>,
-    pub(super) faults: Vec<(Nanos, String)>,
+    /// Each fault, with the nanoseconds from the start of the run until it began.
+    pub faults: Vec<(Nanos, String)>,
 }
 
 impl Violation {
     fn events(&self) -> &[Event] {
         match self {
             Self::Overlap(events) => events,
-            Self::Fence(events) => events,
+            Self::Fence(events) | Self::EarlyGrant(events) | Self::TwoValues(events) | Self::TokenReused(events) => events,
             Self::Reentry(event) | Self::LapseDenied(event) => std::slice::from_ref(event),
             _ => &[],
         }
@@ -100,7 +115,11 @@ impl AddAssign for Totals {
         self.lapses += other.lapses;
         self.cancellations += other.cancellations;
         self.outages += other.outages;
-        self.excused += other.excused;
+        self.doubts += other.doubts;
+        self.minimum_holds += other.minimum_holds;
+        self.answers += other.answers;
+        self.hand_overs += other.hand_overs;
+        self.late_writes += other.late_writes;
         self.increments += other.increments;
         self.stale += other.stale;
         self.faults += other.faults;
@@ -119,7 +138,11 @@ impl fmt::Display for Totals {
             (self.outages, "outages"),
             (self.increments, "increments"),
             (self.stale, "stale fences refused"),
-            (self.excused, "conflicts after wipes"),
+            (self.late_writes, "late writes"),
+            (self.doubts, "looks in doubt"),
+            (self.minimum_holds, "minimum holds"),
+            (self.answers, "kept values read"),
+            (self.hand_overs, "hand-overs"),
         ];
         write!(f, "{} s", self.time.as_secs())?;
         (counts.iter()).try_for_each(|(count, name)| write!(f, ", {count} {name}"))
@@ -131,6 +154,9 @@ impl fmt::Display for Violation {
         match self {
             Self::Overlap(_) => write!(f, "holds that exclude each other overlap:"),
             Self::Fence(_) => write!(f, "a fence did not rise:"),
+            Self::EarlyGrant(_) => write!(f, "a key was granted while it should have stayed taken:"),
+            Self::TwoValues(_) => write!(f, "a job that runs once gave two results:"),
+            Self::TokenReused(_) => write!(f, "a token worked twice:"),
             Self::Reentry(_) => write!(f, "a re-entry changed the fence:"),
             Self::LapseDenied(_) => write!(f, "a lost hold came back, or its call returned Ok:"),
             Self::LostUpdate {

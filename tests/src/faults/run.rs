@@ -10,16 +10,18 @@ use fastrand::Rng;
 use tokio::net::UnixListener;
 use tokio::runtime::Runtime;
 
-use super::checker::{Checker, Wipes};
+use super::checker::Checker;
+use super::wipes::Wipes;
 use super::counter::{self, Counters};
 use super::crew::{Crew, WorkerFault};
-use super::history::{self, Clock, Event, Nanos};
+use super::history::{self, Clock, Event, Fact, Nanos};
 use super::links::{LinkFault, Links};
 use super::schedule::{Blow, blows};
 use super::stores::{self, Store, StoreFault};
-use super::{Backend, KEY_PREFIX, LEASE, Report, Totals, Violation, WORKERS, worker};
+use super::{Backend, GRACE, KEY_PREFIX, LEASE, Report, Safeguard, Totals, Violation, WORKERS, worker};
 use crate::process::PATIENCE;
 use crate::proxy::Proxy;
+use crate::servers::redis::with_parameters;
 
 /// One violation usually brings many more, which tell nothing new.
 const VIOLATIONS_KEPT: usize = 4;
@@ -35,6 +37,8 @@ pub struct Run {
     pub seed: u64,
     /// For how long new faults begin.
     pub duration: Duration,
+    /// What is switched off. The run should then fail.
+    pub without: Vec<Safeguard>,
 }
 
 /// What the threads of a run share.
@@ -57,10 +61,11 @@ impl Run {
         let socket = folder.path().join("counters");
         let counters = Arc::<Mutex<Counters>>::default();
         let listener = runtime.block_on(async { UnixListener::bind(&socket) });
-        runtime.spawn(counter::serve(listener.expect("bind"), counters.clone()));
+        let clock = Clock::start();
+        runtime.spawn(counter::serve(listener.expect("bind"), counters.clone(), clock));
 
         let stage = Stage {
-            clock: Clock::start(),
+            clock,
             end: Instant::now() + self.duration,
             wipes: Wipes::default(),
             faults: Mutex::default(),
@@ -68,11 +73,11 @@ impl Run {
             violated: Condvar::new(),
         };
         let ports = |worker| Vec::from_iter(links.of(worker).iter().map(Proxy::port));
-        let urls = (0..WORKERS).map(|worker| store.url(&ports(worker)));
+        let urls = (0..WORKERS).map(|worker| self.url(&*store, &ports(worker)));
         let mut totals = thread::scope(|scope| {
             let (crew, pipes) = Crew::start(self, stage.clock, socket, urls);
             let histories = pipes.into_iter().map(history::read).collect();
-            let checker = scope.spawn(|| stage.check(history::merge(histories)));
+            let checker = scope.spawn(|| stage.check(history::merge(histories), &counters));
             self.inject(&stage, &crew, &links, &*store);
             let time = Duration::from_nanos(stage.clock.now());
             if stage.is_clean() {
@@ -92,6 +97,7 @@ impl Run {
         violations.extend(counters.lost_update.take());
         let faults = stage.faults.into_inner().unwrap();
         (totals.increments, totals.stale) = (counters.accepted, counters.refused);
+        totals.late_writes = counters.late;
         totals.faults = faults.len() as u64;
         Report {
             backend: self.backend,
@@ -99,6 +105,15 @@ impl Run {
             totals,
             violations,
             faults,
+        }
+    }
+
+    fn url(&self, store: &dyn Store, ports: &[u16]) -> String {
+        let url = store.url(ports);
+        match self.without.contains(&Safeguard::Grace) {
+            _ if self.backend.is_recipe() => url,
+            true => with_parameters(&url, "grace=0s"),
+            false => with_parameters(&url, &format!("grace={}ms", GRACE.as_millis())),
         }
     }
 
@@ -133,9 +148,9 @@ impl Run {
         };
         let strike_store = |blow: Blow<StoreFault>| {
             stage.note(&format!("the store (target {})", blow.target), &blow);
-            match blow.fault {
-                StoreFault::Wipe => (stage.wipes).during(stage.clock, || store.strike(blow, links)),
-                _ => store.strike(blow, links),
+            match blow.fault.loses_data() {
+                true => (stage.wipes).during(stage.clock, || store.strike(blow, links)),
+                false => store.strike(blow, links),
             }
         };
         thread::scope(|scope| {
@@ -147,7 +162,7 @@ impl Run {
 
     /// Waits for the store to forget the workers' keys. The workers are idle, with their clients open.
     fn leftovers(&self, runtime: &Runtime, store: &dyn Store, ports: &[u16]) -> Option<Violation> {
-        let client = worker::connect(self.backend, &store.url(ports));
+        let client = worker::connect(self.backend, &self.url(store, ports));
         let deadline = Instant::now() + PATIENCE / 2;
         loop {
             // SQL rows are swept only by a client that is in use.
@@ -163,9 +178,13 @@ impl Run {
 }
 
 impl Stage {
-    fn check(&self, history: impl Iterator<Item = Event>) -> Totals {
+    fn check(&self, history: impl Iterator<Item = Event>, counters: &Mutex<Counters>) -> Totals {
         let mut checker = Checker::new(&self.wipes);
-        let violations = history.filter_map(|event| checker.check(event).err());
+        let violations = history.filter_map(|event| match checker.check(event) {
+            // The counters are not in the history, but a lost update should end the run too.
+            Ok(()) if event.fact == Fact::Tick => counters.lock().unwrap().lost_update.take(),
+            verdict => verdict.err(),
+        });
         violations.for_each(|violation| self.report(violation));
         checker.totals
     }

@@ -1,39 +1,19 @@
 //! Judges a history, one event at a time, in memory that grows only with the number of keys.
 //!
-//! It relies on no timing: a hold counts only over a span at whose end `is_held` still said yes. A slow
+//! It relies on no timing: a hold counts only over a span at whose end dlock still vouched for it. A slow
 //! machine can hide a violation from it, but cannot make one up.
 
+mod spans;
 #[cfg(test)]
 mod tests;
 
-use std::ops::RangeInclusive;
-use std::sync::Mutex;
-
 use dlock::Mode;
 
-use super::LEASE;
-use super::history::{Clock, Event, Fact, Nanos};
+use self::spans::Spans;
+use super::KEEP;
+use super::history::{Event, Fact, Key, Nanos, Span, surely_within};
 use super::report::{Totals, Violation};
-
-/// The times at which a holder may not yet know that the store has forgotten it.
-#[derive(Debug, Default)]
-pub struct Wipes(Mutex<Vec<RangeInclusive<Nanos>>>);
-
-impl Wipes {
-    /// Runs a wipe. No hold from before it can be renewed, so none is valid a lease after it.
-    pub fn during(&self, clock: Clock, wipe: impl FnOnce()) {
-        let start = clock.now();
-        self.0.lock().unwrap().push(start..=Nanos::MAX);
-        wipe();
-        let mut wipes = self.0.lock().unwrap();
-        wipes.pop();
-        wipes.push(start..=clock.now() + LEASE.as_nanos() as u64);
-    }
-
-    fn cover(&self, at: Nanos) -> bool {
-        self.0.lock().unwrap().iter().any(|wipe| wipe.contains(&at))
-    }
-}
+use super::wipes::Wipes;
 
 #[derive(Debug)]
 pub struct Checker<'a> {
@@ -43,16 +23,20 @@ pub struct Checker<'a> {
     now: Nanos,
 }
 
-/// Spans come in the order of their ends, so a new one overlaps an earlier one if it overlaps the latest.
 #[derive(Clone, Debug, Default)]
 struct KeyState {
-    exclusive: Option<Event>,
-    shared: Option<Event>,
-    counted: Option<Event>,
-    /// The latest span on each of a semaphore's permits.
-    permits: Vec<Option<Event>>,
+    /// The spans in which a body may run. Nothing excuses a conflict among these.
+    confirmed: Spans,
+    /// Those and the spans in doubt, which may have a rival only if the store has lost data.
+    leased: Spans,
     /// The exclusive hold with the highest fence.
     highest: Option<(u64, Event)>,
+    /// Until when a minimum hold or a kept value keeps the key taken.
+    reserved: Option<(Nanos, Event)>,
+    /// The newest value that a `Once` has returned.
+    value: Option<(Nanos, Event)>,
+    /// The fence of the last token that was resumed.
+    resumed: Option<(u64, Event)>,
 }
 
 impl<'a> Checker<'a> {
@@ -70,36 +54,13 @@ impl<'a> Checker<'a> {
         assert!(self.now <= event.at, "the history is out of order: {event}");
         self.now = event.at;
         match event.fact {
-            Fact::Held {
-                key,
-                mode,
-                fence,
-                since,
-                first,
-            } => {
-                let index = usize::from(key.0);
-                if self.keys.len() <= index {
-                    self.keys.resize(index + 1, KeyState::default());
-                }
-                let state = &mut self.keys[index];
-                let rivals = state.admit(event, mode, since);
-                let higher = first.then(|| state.rank(event, mode, fence)).flatten();
-                self.totals.grants += u64::from(first);
-                if let Some(first_end) = rivals.iter().map(|rival| rival.at).min() {
-                    self.excuse(
-                        first_end,
-                        Violation::Overlap([rivals, vec![event]].concat()),
-                    )?;
-                }
-                match higher {
-                    // Not even a wipe may give two holders one fence.
-                    Some((same, other)) if same == fence => {
-                        return Err(Violation::Fence([other, event]));
-                    }
-                    Some((_, other)) => self.excuse(event.at, Violation::Fence([other, event]))?,
-                    None => {}
-                }
+            Fact::Held(span) => self.held(event, span)?,
+            Fact::Reserved { key, until } => {
+                self.totals.minimum_holds += 1;
+                self.state(key).reserve(event, until);
             }
+            Fact::Answered { key, value } => self.answered(event, key, value)?,
+            Fact::Resumed { key, token } => self.resumed(event, key, token)?,
             Fact::Reentered { fence, outer, .. } if fence != outer => {
                 return Err(Violation::Reentry(event));
             }
@@ -113,56 +74,102 @@ impl<'a> Checker<'a> {
         Ok(())
     }
 
-    fn excuse(&mut self, at: Nanos, violation: Violation) -> Result<(), Violation> {
-        if !self.wipes.cover(at) {
-            return Err(violation);
+    fn held(&mut self, event: Event, span: Span) -> Result<(), Violation> {
+        let overlap = |rivals| Violation::Overlap([rivals, vec![event]].concat());
+        self.totals.grants += u64::from(span.first);
+        self.totals.doubts += u64::from(span.in_doubt);
+        let wipes = self.wipes;
+        let state = self.state(span.key);
+
+        let lease_rivals = state.leased.admit(event, span.mode, span.since);
+        if !span.in_doubt {
+            let rivals = state.confirmed.admit(event, span.mode, span.since);
+            let higher = state.rank(event, span);
+            if !rivals.is_empty() {
+                return Err(overlap(rivals));
+            }
+            if let Some(other) = higher {
+                return Err(Violation::Fence([other, event]));
+            }
         }
-        self.totals.excused += 1;
+        if let Some(first_end) = lease_rivals.iter().map(|rival| rival.at).min()
+            && !wipes.any_between(first_end, first_end)
+        {
+            return Err(overlap(lease_rivals));
+        }
+        if let Some((until, promise)) = state.reserved
+            && span.first
+            && event.at < until
+            && !wipes.any_between(promise.at.min(until.saturating_sub(nanos_kept())), event.at)
+        {
+            return Err(Violation::EarlyGrant([promise, event]));
+        }
         Ok(())
+    }
+
+    /// A value is the time at which its body ended, so two that are close were kept at once.
+    fn answered(&mut self, event: Event, key: Key, value: Nanos) -> Result<(), Violation> {
+        self.totals.answers += 1;
+        let wipes = self.wipes;
+        let state = self.state(key);
+        let known = state.value;
+        if known.is_none_or(|(newest, _)| newest < value) {
+            state.value = Some((value, event));
+            state.reserve(event, value + nanos_kept());
+        }
+        match known {
+            Some((other, answer))
+                if (1..nanos_kept()).contains(&value.abs_diff(other))
+                    && !wipes.any_between(value.min(other), event.at) =>
+            {
+                Err(Violation::TwoValues([answer, event]))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn resumed(&mut self, event: Event, key: Key, token: u64) -> Result<(), Violation> {
+        self.totals.hand_overs += 1;
+        match self.state(key).resumed.replace((token, event)) {
+            Some((last, other)) if last == token && !self.wipes.any_between(other.at, event.at) => {
+                Err(Violation::TokenReused([other, event]))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn state(&mut self, key: Key) -> &mut KeyState {
+        let index = usize::from(key.0);
+        if self.keys.len() <= index {
+            self.keys.resize(index + 1, KeyState::default());
+        }
+        &mut self.keys[index]
     }
 }
 
+fn nanos_kept() -> Nanos {
+    surely_within(KEEP)
+}
+
 impl KeyState {
-    /// Records a span, and returns those that it conflicts with.
-    fn admit(&mut self, event: Event, mode: Mode, since: Nanos) -> Vec<Event> {
-        let excluded = match mode {
-            Mode::Exclusive => [self.exclusive.replace(event), self.shared, self.counted],
-            Mode::Shared => [self.exclusive, self.counted, None],
-            Mode::Counted { .. } => [self.exclusive, self.shared, None],
-            other => unreachable!("the fault runs have no mode {other:?}"),
-        };
-        match mode {
-            Mode::Shared => self.shared = Some(event),
-            Mode::Counted { permits } => {
-                self.counted = Some(event);
-                if !self.take_permit(event, since, permits) {
-                    return self.permits.iter().flatten().copied().collect();
-                }
+    /// Records a span's fence, and returns the hold with a fence that it should have passed, if there is one.
+    ///
+    /// Later spans of a hold count too, or one that came back from doubt after a rival would go unseen.
+    fn rank(&mut self, event: Event, span: Span) -> Option<Event> {
+        let is_new_writer = span.first && span.mode == Mode::Exclusive;
+        match self.highest {
+            Some((highest, other)) if span.fence < highest || is_new_writer && span.fence == highest => {
+                return Some(other);
             }
+            _ if is_new_writer => self.highest = Some((span.fence, event)),
             _ => {}
         }
-        let overlaps = |other: &Event| other.at > since;
-        excluded.into_iter().flatten().filter(overlaps).collect()
+        None
     }
 
-    /// Takes the permit that came free last. That choice fits every set of spans that can be fitted at all.
-    fn take_permit(&mut self, event: Event, since: Nanos, permits: u32) -> bool {
-        self.permits.resize(permits as usize, None);
-        let freed = |permit: &Option<Event>| permit.map_or(0, |last| last.at);
-        let free = (self.permits.iter_mut()).filter(|permit| freed(permit) <= since);
-        let best = free.max_by_key(|permit| freed(permit));
-        best.map(|permit| *permit = Some(event)).is_some()
-    }
-
-    /// Records a grant's fence, and returns the earlier hold that it should have passed, if there is one.
-    fn rank(&mut self, event: Event, mode: Mode, fence: u64) -> Option<(u64, Event)> {
-        let exclusive = mode == Mode::Exclusive;
-        let ahead =
-            |(highest, _): &(u64, Event)| fence < *highest || exclusive && fence == *highest;
-        let higher = self.highest.filter(ahead);
-        if exclusive && higher.is_none() {
-            self.highest = Some((fence, event));
+    fn reserve(&mut self, event: Event, until: Nanos) {
+        if self.reserved.is_none_or(|(known, _)| known < until) {
+            self.reserved = Some((until, event));
         }
-        higher
     }
 }

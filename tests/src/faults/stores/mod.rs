@@ -39,8 +39,22 @@ pub enum StoreFault {
     Reshard,
     /// All data is lost.
     Wipe,
+    /// The server runs out of memory, under a policy that evicts keys with a time to live.
+    EvictExpiring,
+    /// The same, under a policy that evicts any key.
+    EvictAny,
+    /// A replica drops out, and is promoted without what it has missed since.
+    PromoteStale,
     /// A fault of the link that all of one server's clients share.
     Link(LinkFault),
+}
+
+impl StoreFault {
+    /// Whether the store may forget holds, minimum holds and kept values.
+    pub fn loses_data(self) -> bool {
+        use StoreFault::{EvictAny, PromoteStale, Wipe};
+        matches!(self, Wipe | EvictAny | PromoteStale)
+    }
 }
 
 pub trait Store: Sync {
@@ -63,6 +77,7 @@ pub fn start(backend: Backend) -> Box<dyn Store> {
     use StoreFault::{Crash, Freeze, Wipe};
     match backend {
         Backend::Redis => Box::new(Single::start("", &[Crash, Freeze, Wipe])),
+        Backend::Evicting => Box::new(Single::start_evicting()),
         // This layout's fences do not survive a wipe.
         Backend::Redisson => Box::new(Single::start("?layout=redisson", &[Crash, Freeze])),
         Backend::Recipe

@@ -1,13 +1,13 @@
 //! Redis with replicas that take over: by hand, under Sentinel, and in a Cluster.
 
 use std::thread::sleep;
-use std::time::Duration;
 
-use super::StoreFault::{Crash, CrashLeader, Freeze, FreezeLeader, Link, Reshard, Switch};
+use super::StoreFault::{Crash, CrashLeader, Freeze, FreezeLeader, Link, PromoteStale, Reshard, Switch, Wipe};
 use super::redis::{persistent, strike_server};
 use super::{Blow, LinkFault, Links, Store, StoreFault, pick};
 use crate::faults::LEASE;
 use crate::faults::history::Key;
+use crate::process::wait_until;
 use crate::proxy::Direction;
 use crate::servers::redis::{
     RedisCluster, RedisConfig, RedisSentinel, RedisServer, ReplicatedRedis,
@@ -22,7 +22,9 @@ const LINK_FAULTS: [StoreFault; 4] = [
 ];
 
 fn self_healing() -> RedisConfig {
-    persistent().proxied().failure_timeout(LEASE)
+    // A replica may take over however long ago it last heard from its primary.
+    let config = persistent().set("cluster-replica-validity-factor 0");
+    config.proxied().failure_timeout(LEASE)
 }
 
 /// Long enough that a long fault ends in a failover.
@@ -31,13 +33,26 @@ fn prolonged(blow: Blow<StoreFault>) -> Blow<StoreFault> {
     Blow { length, ..blow }
 }
 
+/// Long enough that a primary's clients often stop waiting for its replica.
+fn outlasting_patience(blow: Blow<StoreFault>) -> Blow<StoreFault> {
+    let length = LEASE + blow.length * 3 / 2;
+    Blow { length, ..blow }
+}
+
+/// The primary goes on for a while without its replicas, which stay up and so can be promoted.
+fn strand_replicas_and_die(primary: &RedisServer, blow: Blow<StoreFault>) {
+    primary.shut_out_replicas();
+    sleep(outlasting_patience(blow).length);
+    primary.process().kill();
+}
+
 pub struct Replicated {
     pair: ReplicatedRedis,
     faults: &'static [StoreFault],
 }
 
 impl Replicated {
-    pub const FAULTS: &[StoreFault] = &[CrashLeader, CrashLeader, Freeze, FreezeLeader];
+    pub const FAULTS: &[StoreFault] = &[CrashLeader, PromoteStale, Freeze, FreezeLeader];
 
     pub fn start(faults: &'static [StoreFault]) -> Self {
         let pair = ReplicatedRedis::start_with_faulty_link(&RedisConfig::default());
@@ -53,10 +68,14 @@ impl Replicated {
     }
 
     /// The replica falls behind, and is then promoted without what it missed.
-    fn fail_over(&self, lag: Duration, links: &Links) {
+    fn fail_over(&self, blow: Blow<StoreFault>, links: &Links) {
         let ((old, new), replication) = (self.roles(), self.pair.replication());
-        replication.silence(Direction::Both);
-        sleep(lag);
+        match blow.fault {
+            // The primary then sees no replica, and has none to wait for.
+            PromoteStale => replication.refuse(),
+            _ => replication.silence(Direction::Both),
+        }
+        sleep(blow.length);
         old.process().kill();
         replication.refuse();
         new.call::<()>(&["REPLICAOF", "NO", "ONE"]);
@@ -86,7 +105,8 @@ impl Store for Replicated {
 
     fn strike(&self, blow: Blow<StoreFault>, links: &Links) {
         match blow.fault {
-            CrashLeader => self.fail_over(blow.length, links),
+            CrashLeader => self.fail_over(blow, links),
+            PromoteStale => self.fail_over(prolonged(blow), links),
             FreezeLeader => strike_server(self.roles().0, blow),
             _ => strike_server(self.roles().1, blow),
         }
@@ -115,7 +135,8 @@ impl Store for Sentinel {
     }
 
     fn faults(&self) -> Vec<StoreFault> {
-        [[Crash, CrashLeader, FreezeLeader, Switch], LINK_FAULTS].concat()
+        let own = [Crash, CrashLeader, Freeze, FreezeLeader, Switch, PromoteStale, Wipe];
+        [&own[..], &LINK_FAULTS].concat()
     }
 
     fn strike(&self, blow: Blow<StoreFault>, _: &Links) {
@@ -123,6 +144,17 @@ impl Store for Sentinel {
         match blow.fault {
             Link(fault) => fault.strike(&[deployment.primary().link()], blow.length),
             Switch => _ = deployment.fail_over(),
+            Wipe => deployment.primary().call(&["FLUSHALL"]),
+            Freeze => {
+                let replicas = Vec::from_iter(deployment.servers.iter().filter(|it| !it.is_primary()));
+                strike_server(replicas[blow.target % replicas.len()], outlasting_patience(blow));
+            }
+            PromoteStale => {
+                let old = deployment.primary();
+                strand_replicas_and_die(old, blow);
+                deployment.wait_for_failover(old);
+                old.restart();
+            }
             CrashLeader | FreezeLeader => strike_server(deployment.primary(), prolonged(blow)),
             _ => {
                 let all = Vec::from_iter(deployment.servers.iter().chain(&deployment.sentinels));
@@ -166,7 +198,7 @@ impl Store for Cluster {
     }
 
     fn faults(&self) -> Vec<StoreFault> {
-        let own = [Crash, CrashLeader, FreezeLeader, Switch, Reshard, Reshard];
+        let own = [Crash, CrashLeader, Freeze, FreezeLeader, Switch, Reshard, Reshard, PromoteStale, Wipe];
         [&own[..], &LINK_FAULTS].concat()
     }
 
@@ -177,6 +209,14 @@ impl Store for Cluster {
         match blow.fault {
             Link(fault) => fault.strike(&[primary.link()], blow.length),
             Switch => _ = cluster.fail_over(primary),
+            Wipe => primary.call(&["FLUSHALL"]),
+            Freeze => strike_server(cluster.replica_of(primary), outlasting_patience(blow)),
+            PromoteStale => {
+                let replica = cluster.replica_of(primary);
+                strand_replicas_and_die(primary, blow);
+                wait_until("the replica to take over", || replica.is_primary());
+                primary.restart();
+            }
             Reshard => self.reshard(primary, blow),
             CrashLeader | FreezeLeader => strike_server(primary, prolonged(blow)),
             _ => strike_server(cluster.replica_of(primary), blow),

@@ -1,5 +1,6 @@
 //! A worker process: tasks that lock, and write what they see to standard output.
 
+mod jobs;
 mod recipe;
 mod recorder;
 mod roles;
@@ -10,7 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{fs, panic, process};
 
-use dlock::Client;
+use dlock::{Client, OnCancel};
 use fastrand::Rng;
 use futures_util::future::join_all;
 
@@ -34,6 +35,8 @@ pub struct Orders {
     seed: u64,
     clock_origin: u64,
     counters: PathBuf,
+    #[arg(long)]
+    no_delay: bool,
 }
 
 /// Works until the process is killed. Its client stays open, so that what it leaks stays in the store.
@@ -51,6 +54,10 @@ pub async fn work(orders: Orders) -> ! {
         backend: orders.backend,
         recorder: Recorder::new(Clock { origin }, orders.index),
         counters: orders.counters,
+        on_cancel: match orders.no_delay {
+            true => OnCancel::Release,
+            false => OnCancel::Delay,
+        },
         calm: false.into(),
     });
     let mut rng = Rng::with_seed(orders.seed);

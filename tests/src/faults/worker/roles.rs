@@ -8,12 +8,14 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use dlock::{Client, Error, Guard, Mode, Mutex, OnLost};
+use dlock::{Client, Error, Guard, Mode, Mutex, OnCancel, OnLost};
 use fastrand::Rng;
+use futures_util::FutureExt;
 use tokio::task::yield_now;
 use tokio::time::{sleep, timeout};
 
 use super::recorder::{Recorder, Witness};
+use crate::faults::counter::Delivery;
 use crate::faults::history::{Fact, Key};
 use crate::faults::{Backend, LEASE, counter};
 use crate::process::PATIENCE;
@@ -24,12 +26,19 @@ const READ_WRITE: Range<u16> = 7..9;
 const SEMAPHORE: Range<u16> = 9..10;
 const COUNTERS: Range<u16> = 10..12;
 const LONG: Range<u16> = 12..17;
+const UNFENCED_COUNTERS: Range<u16> = 17..19;
+const TICKS: Range<u16> = 19..21;
+const ELECTIONS: Range<u16> = 21..22;
 /// So many that they are seldom contended.
-const SPREAD: Range<u16> = 17..1000;
+const SPREAD: Range<u16> = 22..1000;
 
+/// The time between two looks at a hold.
+const STEP: Duration = Duration::from_millis(10);
 const PERMITS: u32 = 3;
 const COUNTED: Mode = Mode::Counted { permits: PERMITS };
-const WAIT: Duration = LEASE.saturating_mul(2);
+/// Short, or the calls that are dropped on purpose would keep their keys idle most of the time.
+const LOCK_DELAY: Duration = Duration::from_millis(20);
+pub(super) const WAIT: Duration = LEASE.saturating_mul(2);
 
 #[derive(Clone, Copy, Debug)]
 pub enum Role {
@@ -46,9 +55,19 @@ pub enum Role {
     Long,
     /// Works on past a fixed lease or a `max_hold`.
     Overrunning,
+    /// Is dropped while its write is on the way.
+    LateWriter,
+    /// Takes a key with a minimum hold, as a cron job does.
+    Tick,
+    Leader,
 }
 
 impl Role {
+    /// Whether a store may refuse it.
+    fn is_optional(self) -> bool {
+        matches!(self, Self::Tick)
+    }
+
     /// The tasks of one worker.
     pub fn cast() -> impl Iterator<Item = Self> {
         let others = [
@@ -61,6 +80,9 @@ impl Role {
             (Self::Counter, 1),
             (Self::Long, 2),
             (Self::Overrunning, 1),
+            (Self::LateWriter, 1),
+            (Self::Tick, 1),
+            (Self::Leader, 1),
         ];
         let hot = HOT.map(|key| (Self::Hot(Key(key)), 3));
         (hot.chain(others)).flat_map(|(role, count)| iter::repeat_n(role, count))
@@ -73,6 +95,7 @@ pub struct Worker {
     pub backend: Backend,
     pub recorder: Recorder,
     pub counters: PathBuf,
+    pub on_cancel: OnCancel,
     pub calm: AtomicBool,
 }
 
@@ -95,11 +118,17 @@ impl Worker {
                 Role::Counter => self.count(rng).await,
                 Role::Long => self.long(rng).await,
                 Role::Overrunning => self.overrun(rng).await,
+                // The recipe keeps no key beyond its release.
+                Role::Tick | Role::LateWriter if self.backend.is_recipe() => return,
+                Role::Tick => self.tick(pick(rng, TICKS)).await,
+                Role::LateWriter => self.write_late(pick(rng, UNFENCED_COUNTERS), rng).await,
+                Role::Leader => self.lead(pick(rng, ELECTIONS), rng).await,
             };
             match outcome {
                 Ok(()) => continue,
                 Err(Error::Busy { .. } | Error::Lost { .. }) => {}
                 Err(Error::Unavailable { .. }) => self.recorder.record(Fact::Unavailable),
+                Err(Error::Unsupported { .. }) if role.is_optional() => return,
                 Err(error) => panic!("no fault explains this, in the role {role:?}: {error}"),
             }
             sleep(millis(rng, 1..20)).await;
@@ -209,6 +238,7 @@ impl Worker {
         let guard = self.mutex(key).lock().await?;
         let mut witness = self.witness(&guard, key);
         let pause = linger(&mut witness, &guard, mostly_short(rng));
+        let pause = pause.map(|()| Delivery::PROMPT);
         let _refused = counter::increment(&self.counters, key, guard.fence(), pause).await;
         witness.look(&guard);
         Ok(())
@@ -216,10 +246,12 @@ impl Worker {
 
     async fn long(&self, rng: &mut Rng) -> Result<(), Error> {
         let key = pick(rng, LONG);
-        let on_lost = [OnLost::Cancel, OnLost::Finish][rng.usize(..2)];
-        let work = LEASE.mul_f64(1.5 * rng.f64());
-        self.run_for(self.mutex(key).on_lost(on_lost), key, work)
-            .await
+        let (mutex, work) = (self.mutex(key), LEASE.mul_f64(1.5 * rng.f64()));
+        if rng.u8(..3) == 0 {
+            return self.run_for(mutex.on_lost(OnLost::Finish), key, work).await;
+        }
+        let call = mutex.run(|guard| self.work_while_polled(guard, key, work));
+        self.recorder.time_polls(call).await.map(Witness::succeeded)
     }
 
     async fn overrun(&self, rng: &mut Rng) -> Result<(), Error> {
@@ -242,11 +274,22 @@ impl Worker {
         mutex.run(body).await.map(Witness::succeeded)
     }
 
-    fn mutex(&self, key: Key) -> Mutex {
-        self.client.mutex(key.to_string()).lease(LEASE).wait(WAIT)
+    /// A body that, like a user's, never asks about its lock, and relies on being paused and dropped.
+    pub(super) async fn work_while_polled(&self, guard: Guard, key: Key, work: Duration) -> Result<Witness<'_>, Error> {
+        let mut witness = self.witness(&guard, key);
+        for _ in 0..=work.as_millis() / STEP.as_millis() {
+            sleep(STEP).await;
+            witness.was_polled();
+        }
+        Ok(witness)
     }
 
-    fn witness(&self, guard: &Guard, key: Key) -> Witness<'_> {
+    pub(super) fn mutex(&self, key: Key) -> Mutex {
+        let mutex = self.client.mutex(key.to_string()).lease(LEASE).wait(WAIT);
+        mutex.lock_delay(LOCK_DELAY)
+    }
+
+    pub(super) fn witness(&self, guard: &Guard, key: Key) -> Witness<'_> {
         self.recorder.witness(guard, &[key], Mode::Exclusive)
     }
 }
@@ -255,7 +298,7 @@ impl Worker {
 async fn linger(witness: &mut Witness<'_>, guard: &Guard, mut work: Duration) {
     witness.look(guard);
     while !work.is_zero() {
-        let step = work.min(Duration::from_millis(10));
+        let step = work.min(STEP);
         sleep(step).await;
         witness.look(guard);
         work -= step;
@@ -266,7 +309,7 @@ fn pick(rng: &mut Rng, keys: Range<u16>) -> Key {
     Key(rng.u16(keys))
 }
 
-fn millis(rng: &mut Rng, range: Range<u64>) -> Duration {
+pub(super) fn millis(rng: &mut Rng, range: Range<u64>) -> Duration {
     Duration::from_millis(rng.u64(range))
 }
 
