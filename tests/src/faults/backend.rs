@@ -27,6 +27,8 @@ pub enum Backend {
     Redisson,
     /// PostgreSQL.
     Postgres,
+    /// PostgreSQL that fails over to an asynchronous standby.
+    Standby,
     /// PostgreSQL behind PgBouncer in transaction mode.
     Pgbouncer,
     /// MariaDB or MySQL.

@@ -10,13 +10,14 @@ use std::time::Duration;
 
 use self::redis::{Redlock, Single};
 use self::redis_failover::{Cluster, Replicated, Sentinel};
+use self::sql::{Database, WithStandby};
 use super::Backend;
 use super::links::{LinkFault, Links};
 use super::schedule::Blow;
 use crate::process::Server;
 use crate::servers::ensemble::{Ensemble, Setup};
 use crate::servers::etcd::Etcd;
-use crate::servers::sql::{Engine, SqlServer};
+use crate::servers::sql::Engine;
 use crate::servers::zookeeper::ZooKeeper;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +46,8 @@ pub enum StoreFault {
     EvictAny,
     /// A replica drops out, and is promoted without what it has missed since.
     PromoteStale,
+    /// The server's wall clock steps forward or back.
+    ClockJump,
     /// A fault of the link that all of one server's clients share.
     Link(LinkFault),
 }
@@ -52,8 +55,8 @@ pub enum StoreFault {
 impl StoreFault {
     /// Whether the store may forget holds, minimum holds and kept values.
     pub fn loses_data(self) -> bool {
-        use StoreFault::{EvictAny, PromoteStale, Wipe};
-        matches!(self, Wipe | EvictAny | PromoteStale)
+        use StoreFault::{ClockJump, EvictAny, PromoteStale, Wipe};
+        matches!(self, Wipe | EvictAny | PromoteStale | ClockJump)
     }
 }
 
@@ -89,10 +92,11 @@ pub fn start(backend: Backend) -> Box<dyn Store> {
         Backend::Sentinel => Box::new(Sentinel::start()),
         Backend::Cluster => Box::new(Cluster::start()),
         Backend::Redlock => Box::new(Redlock::start()),
-        Backend::Postgres => Box::new(SqlServer::start(Engine::Postgres)),
-        Backend::Pgbouncer => Box::new(SqlServer::start(Engine::PgBouncer)),
-        Backend::Mysql => Box::new(SqlServer::start(Engine::MySql)),
-        Backend::Sqlite => Box::new(SqlServer::start(Engine::Sqlite)),
+        Backend::Postgres => Box::new(Database::start(Engine::Postgres)),
+        Backend::Standby => Box::new(WithStandby::start()),
+        Backend::Pgbouncer => Box::new(Database::start(Engine::PgBouncer)),
+        Backend::Mysql => Box::new(Database::start(Engine::MySql)),
+        Backend::Sqlite => Box::new(Database::start(Engine::Sqlite)),
         Backend::Etcd => Box::new(Etcd::start(Setup::THREE)),
         Backend::Zookeeper => Box::new(ZooKeeper::start(Setup::THREE)),
     }

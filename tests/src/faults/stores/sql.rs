@@ -1,83 +1,157 @@
 //! The SQL databases.
 
 use std::fs;
+use std::sync::Mutex;
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use sqlx::{AssertSqlSafe, Connection};
 
+use super::StoreFault::{ClockJump, Crash, Freeze, PromoteStale, Wipe};
 use super::{Blow, Links, Store, StoreFault, crash, freeze, pick};
 use crate::block_on;
 use crate::process::wait_until;
-use crate::servers::sql::{Engine, SqlServer};
+use crate::servers::sql::{Engine, Setup, SqlServer};
 
-impl Store for SqlServer {
-    fn ports(&self) -> Vec<u16> {
-        Vec::from_iter((self.engine() != Engine::Sqlite).then(|| self.port()))
-    }
+/// One server, or one file.
+pub struct Database {
+    server: SqlServer,
+    /// How many seconds the server's clock is ahead.
+    clock_offset: AtomicI64,
+}
 
-    fn url(&self, ports: &[u16]) -> String {
-        (ports.first()).map_or_else(|| self.url(), |&port| self.url_through(port))
-    }
-
-    fn faults(&self) -> Vec<StoreFault> {
-        match self.engine() {
-            Engine::Sqlite => vec![StoreFault::Freeze, StoreFault::Wipe],
-            _ => vec![StoreFault::Crash, StoreFault::Freeze, StoreFault::Wipe],
+impl Database {
+    pub fn start(engine: Engine) -> Self {
+        let setup = Setup {
+            fake_clock: engine == Engine::Postgres,
+            ..Setup::default()
+        };
+        Self {
+            server: SqlServer::start_with(engine, setup),
+            clock_offset: AtomicI64::new(0),
         }
     }
 
-    fn strike(&self, blow: Blow<StoreFault>, _: &Links) {
-        if blow.fault == StoreFault::Wipe {
-            return wipe(self, blow);
-        }
-        if self.engine() == Engine::Sqlite {
-            // A file is frozen by a stranger's long transaction, if that can get in.
-            return block_on(async {
-                let mut connection = self.connect().await;
-                let _ = sqlx::raw_sql("BEGIN IMMEDIATE")
-                    .execute(&mut connection)
-                    .await;
-                tokio::time::sleep(blow.length).await;
-                let _ = connection.close().await;
-            });
-        }
-        let pooler = *pick(&[None, self.pooler()], blow);
-        let victim = pooler.unwrap_or(self.process());
-        if blow.fault == StoreFault::Freeze {
+    fn crash_or_freeze(&self, blow: Blow<StoreFault>) {
+        let pooler = *pick(&[None, self.server.pooler()], blow);
+        let victim = pooler.unwrap_or(self.server.process());
+        if blow.fault == Freeze {
             return freeze(victim, blow.length);
         }
         crash(victim, blow.length);
         match pooler {
             Some(pooler) => {
                 pooler.restart();
-                pooler.wait_for_port(self.port());
+                pooler.wait_for_port(self.server.port());
             }
-            None => self.restart(),
+            None => self.server.restart(),
+        }
+    }
+
+    /// A file is frozen by a stranger's long transaction, if that can get in.
+    async fn keep_write_lock(&self, blow: Blow<StoreFault>) {
+        let mut connection = self.server.connect().await;
+        let _ = sqlx::raw_sql("BEGIN IMMEDIATE").execute(&mut connection).await;
+        tokio::time::sleep(blow.length).await;
+        let _ = connection.close().await;
+    }
+
+    fn remove_file(&self) {
+        for suffix in ["", "-wal", "-shm"] {
+            let _ = fs::remove_file(self.server.process().dir().join(format!("dlock.db{suffix}")));
+        }
+    }
+
+    fn wipe_table(&self, verb: &str) {
+        // It can deadlock with a worker, or come before any worker has made the table.
+        wait_until("the table to be wiped", || {
+            block_on(async {
+                let mut connection = self.server.connect().await;
+                let wipe = sqlx::raw_sql(AssertSqlSafe(format!("{verb} dlock_locks")));
+                wipe.execute(&mut connection).await.is_ok()
+            })
+        });
+    }
+}
+
+impl Store for Database {
+    fn ports(&self) -> Vec<u16> {
+        Vec::from_iter((self.server.engine() != Engine::Sqlite).then(|| self.server.port()))
+    }
+
+    fn url(&self, ports: &[u16]) -> String {
+        (ports.first()).map_or_else(|| self.server.url(), |&port| self.server.url_through(port))
+    }
+
+    fn faults(&self) -> Vec<StoreFault> {
+        match self.server.engine() {
+            Engine::Sqlite => vec![Freeze, Wipe],
+            Engine::Postgres => vec![Crash, Freeze, Wipe, ClockJump],
+            _ => vec![Crash, Freeze, Wipe],
+        }
+    }
+
+    fn strike(&self, blow: Blow<StoreFault>, _: &Links) {
+        let verbs = ["DELETE FROM", "DROP TABLE", "TRUNCATE TABLE"];
+        match (blow.fault, self.server.engine()) {
+            (Wipe, Engine::Sqlite) if blow.target.is_multiple_of(3) => self.wipe_table(verbs[blow.target % 2]),
+            (Wipe, Engine::Sqlite) => self.remove_file(),
+            (Wipe, _) => self.wipe_table(verbs[blow.target % verbs.len()]),
+            (ClockJump, _) => {
+                let step = *pick(&[1, 2, 3600, 3600, -5], blow);
+                self.server.shift_clock(self.clock_offset.fetch_add(step, Relaxed) + step);
+            }
+            (_, Engine::Sqlite) => block_on(self.keep_write_lock(blow)),
+            _ => self.crash_or_freeze(blow),
         }
     }
 
     fn names(&self) -> Vec<String> {
-        block_on(self.query("SELECT name FROM dlock_locks")).concat()
+        names(&self.server)
     }
 }
 
-fn wipe(server: &SqlServer, blow: Blow<StoreFault>) {
-    let statements: &[&str] = match server.engine() {
-        Engine::Sqlite if blow.target % 3 != 0 => {
-            for suffix in ["", "-wal", "-shm"] {
-                let _ = fs::remove_file(server.process().dir().join(format!("dlock.db{suffix}")));
-            }
-            return;
-        }
-        Engine::Sqlite => &["DELETE FROM", "DROP TABLE"],
-        _ => &["DELETE FROM", "DROP TABLE", "TRUNCATE TABLE"],
-    };
-    let statement = format!("{} dlock_locks", pick(statements, blow));
-    // It can deadlock with a worker, or come before any worker has made the table.
-    wait_until("the table to be wiped", || {
-        block_on(async {
-            let mut connection = server.connect().await;
-            let wipe = sqlx::raw_sql(AssertSqlSafe(statement.clone()));
-            wipe.execute(&mut connection).await.is_ok()
-        })
-    });
+/// PostgreSQL's primary of the moment, and its asynchronous standby.
+pub struct WithStandby(Mutex<[SqlServer; 2]>);
+
+impl WithStandby {
+    pub fn start() -> Self {
+        let primary = SqlServer::start(Engine::Postgres);
+        let standby = primary.start_standby();
+        Self([primary, standby].into())
+    }
+}
+
+impl Store for WithStandby {
+    fn ports(&self) -> Vec<u16> {
+        vec![self.0.lock().unwrap()[0].port()]
+    }
+
+    fn url(&self, ports: &[u16]) -> String {
+        self.0.lock().unwrap()[0].url_through(ports[0])
+    }
+
+    fn faults(&self) -> Vec<StoreFault> {
+        vec![PromoteStale]
+    }
+
+    /// The primary goes on until the standby is ready, so that holds are still running when it takes over.
+    fn strike(&self, blow: Blow<StoreFault>, links: &Links) {
+        let mut servers = self.0.lock().unwrap();
+        let [primary, standby] = &*servers;
+        block_on(standby.promote());
+        std::thread::sleep(blow.length);
+        primary.crash();
+        links.retarget(standby.port());
+        servers.swap(0, 1);
+        servers[1] = servers[0].start_standby();
+    }
+
+    fn names(&self) -> Vec<String> {
+        names(&self.0.lock().unwrap()[0])
+    }
+}
+
+fn names(server: &SqlServer) -> Vec<String> {
+    block_on(server.query("SELECT name FROM dlock_locks")).concat()
 }
