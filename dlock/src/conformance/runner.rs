@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use super::cases::{self, Case, Need, refusal};
 use super::scene::{PATIENCE, Scene, block_on};
-use super::{Outcome, Report, Suite};
+use super::{Feature, Outcome, Report, Suite};
 use crate::Client;
 
 /// Most cases spend their time waiting for a lease to pass.
@@ -20,7 +20,7 @@ const CASE_TIMEOUT: Duration = Duration::from_secs(120);
 const SWEEP_TIMEOUT: Duration = Duration::from_secs(90);
 const LAST_CASE: &str = "store::nothing_is_left";
 
-pub(super) fn run(suite: Suite) -> Report {
+pub(super) fn run(mut suite: Suite) -> Report {
     let mut cases = cases::all();
     for (name, _) in &suite.exemptions {
         let known = name == LAST_CASE || cases.iter().any(|case| case.name == name);
@@ -37,8 +37,11 @@ pub(super) fn run(suite: Suite) -> Report {
         suite.filters
     );
 
-    let suite = Arc::new(suite);
     let clients: [Client; 3] = std::array::from_fn(|_| suite.store.client());
+    let profile = clients[0].registry().expect("a new client").profile();
+    suite.unsupported.extend((!profile.keeps_values).then_some(Feature::Once));
+    suite.unsupported.extend((!profile.hands_over).then_some(Feature::HandOver));
+    let suite = Arc::new(suite);
     block_on(wait_out_grace(&clients[0]));
     let report = Mutex::new(Report::default());
     let record = |name: &'static str, run: &(dyn Fn() -> Outcome + Sync)| {

@@ -21,6 +21,10 @@ pub enum Feature {
     Election,
     /// `min_hold`.
     MinHold,
+    /// [`Once`](crate::Once). The backend's [`Profile`](crate::backend::Profile) says whether it has it.
+    Once,
+    /// [`Guard::into_token`](crate::Guard::into_token). The profile says that too.
+    HandOver,
 }
 
 /// One run of every case against one store.

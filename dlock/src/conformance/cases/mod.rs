@@ -29,11 +29,13 @@ mod leases;
 mod links;
 mod min_hold;
 mod multi;
+mod once;
 mod processes;
 mod reentry;
 pub(super) mod refusal;
 mod rwlock;
 mod semaphore;
+mod tokens;
 mod waiting;
 
 pub(super) type Body = Pin<Box<dyn Future<Output = ()> + Send>>;
@@ -63,6 +65,8 @@ const READERS: Need = Need::Feature(Feature::Readers);
 const SEMAPHORE: Need = Need::Feature(Feature::Semaphore);
 const ELECTION: Need = Need::Feature(Feature::Election);
 const MIN_HOLD: Need = Need::Feature(Feature::MinHold);
+const ONCE: Need = Need::Feature(Feature::Once);
+const HAND_OVER: Need = Need::Feature(Feature::HandOver);
 
 /// The slowest topics come first.
 pub(super) fn all() -> Vec<Case> {
@@ -73,6 +77,8 @@ pub(super) fn all() -> Vec<Case> {
         forcing::CASES,
         min_hold::CASES,
         delay::CASES,
+        tokens::CASES,
+        once::CASES,
         contract::CASES,
         election::CASES,
         rwlock::CASES,
