@@ -97,6 +97,11 @@ pub struct Run {
     #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "30s")]
     pub lease: Duration,
 
+    /// After the command exits with 0, other runs skip it for this long, and exit with 0 too
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    #[arg(conflicts_with_all = ["min_hold", "shared", "permits"])]
+    pub once: Option<Duration>,
+
     /// Keep the key taken this long after the grant, even if the command ends sooner
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub min_hold: Option<Duration>,

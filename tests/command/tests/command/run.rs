@@ -109,6 +109,27 @@ fn only_a_killed_command_keeps_its_key_for_the_lock_delay() {
 }
 
 #[test]
+#[ignore = "needs redis-server"]
+fn once_runs_until_one_attempt_succeeds() {
+    let fleet = Fleet::on_redis();
+    let words = ["cron", "--once", "1h"];
+    let tick = |script| fleet.start(&words, script);
+    assert_eq!(tick("echo failed; exit 3").finish().expect(3).stdout, "failed\n");
+
+    let killed = fleet.hold(&[&words[..], &["--lock-delay", "0"]].concat());
+    let heirs = [(); 2].map(|()| tick("echo ran"));
+    fleet.wait_for_waiters("cron", 2);
+    killed.signal(Signal::TERM);
+    let outputs = heirs.map(|heir| heir.finish().expect(0).stdout);
+    assert_eq!(outputs.concat(), "ran\n");
+
+    assert_eq!(tick("echo again").finish().expect(0).stdout, "");
+    assert_eq!(fleet.json(&["show", "cron"])["holders"][0]["state"], "done");
+    fleet.call(&["unlock", "cron"]).expect(0);
+    assert_eq!(tick("echo again").finish().expect(0).stdout, "again\n");
+}
+
+#[test]
 fn min_hold_outlives_the_process() {
     let fleet = Fleet::on_sqlite();
     let tick = || {
@@ -201,6 +222,8 @@ fn bad_input_runs_nothing() {
         (&[""][..], 64, "key"),
         (&["job", "--wait", "soon"], 64, "--wait"),
         (&["job", "-n", "--wait", "1s"], 64, "--wait"),
+        (&["job", "--once", "1h", "--shared"], 64, "--once"),
+        (&["job", "--once", "0"], 78, "keep"),
         (&["job", "--lease", "1ms"], 78, "lease"),
         (&["job", "--url", "memory://"], 78, "exclude nobody"),
         (&["job", "--url", " MEMORY://named"], 78, "exclude nobody"),

@@ -20,7 +20,7 @@ const LONG_WAIT: Duration = Duration::from_secs(10);
 
 /// Tries before it waits, to learn whom it waits for, and so that a wrong address is an error rather than
 /// an endless wait. Only a `--wait` that was asked for rides out a whole outage at the start.
-pub async fn acquire(client: &Client, options: &Run) -> Result<Hold, Error> {
+pub async fn acquire(client: &Client, options: &Run) -> Result<Option<Hold>, Error> {
     let start = Instant::now();
     let hasty = options.nonblock || options.min_hold.is_some_and(|it| !it.is_zero());
     let mut tries = 0;

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use dlock::{Client, Error, Guard};
+use dlock::{Client, Error, Guard, Once};
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use tokio::sync::oneshot;
@@ -18,17 +18,33 @@ const NOTE_LENGTH: usize = 64;
 /// Dropping it interrupts that body, so the key stays taken for the lock delay.
 pub struct Hold {
     pub guard: Guard,
-    finished: oneshot::Sender<()>,
-    call: LocalBoxFuture<'static, Result<(), Error>>,
+    succeeded: oneshot::Sender<bool>,
+    call: LocalBoxFuture<'static, Result<(), NoResult>>,
+}
+
+/// Why a body left no result for `--once` to keep.
+enum NoResult {
+    Lock(Error),
+    CommandFailed,
+}
+
+impl From<Error> for NoResult {
+    fn from(error: Error) -> Self {
+        Self::Lock(error)
+    }
 }
 
 impl Hold {
-    pub async fn take(client: &Client, options: &Run, wait: Wait) -> Result<Self, Error> {
+    /// Gives `None` if the command has already succeeded under `--once`.
+    pub async fn take(client: &Client, options: &Run, wait: Wait) -> Result<Option<Self>, Error> {
         let (lend, lent) = oneshot::channel();
-        let (finished, has_finished) = oneshot::channel();
+        let (succeeded, has_succeeded) = oneshot::channel();
         let body = async move |guard: Guard| {
             let _ = lend.send(guard);
-            let _ = has_finished.await;
+            match has_succeeded.await {
+                Ok(true) => Ok(()),
+                _ => Err(NoResult::CommandFailed),
+            }
         };
 
         // The lock types have the same builder methods, but share no trait.
@@ -58,25 +74,36 @@ impl Hold {
             None if options.shared => configured!(client.rwlock(key).min_hold(minimum)).read().boxed(),
             None => configured!(client.mutex(key).min_hold(minimum)).lock().boxed(),
         };
-        let mut call = async move {
-            let guard = lock.await?;
-            guard.scope(body(guard.reenter())).await?;
-            guard.unlock().await
-        }
-        .boxed_local();
+        let mut call = match options.once {
+            Some(keep) => configured!(Once::new(key).client(client).keep(keep)).run(body).boxed_local(),
+            None => async move {
+                let guard = lock.await?;
+                let outcome = guard.scope(body(guard.reenter())).await?;
+                guard.unlock().await?;
+                outcome
+            }
+            .boxed_local(),
+        };
 
         tokio::select! {
             biased;
-            Ok(guard) = lent => Ok(Self { guard, finished, call }),
-            ended = &mut call => Err(ended.expect_err("the body waits to be told")),
+            Ok(guard) = lent => Ok(Some(Self { guard, succeeded, call })),
+            ended = &mut call => lock_error(ended).map(|()| None),
         }
     }
 
     /// Ends the body, and waits for the release.
-    pub async fn release(self) -> Result<(), Error> {
+    pub async fn release(self, succeeded: bool) -> Result<(), Error> {
         drop(self.guard);
-        let _ = self.finished.send(());
-        self.call.await
+        let _ = self.succeeded.send(succeeded);
+        lock_error(self.call.await)
+    }
+}
+
+fn lock_error(outcome: Result<(), NoResult>) -> Result<(), Error> {
+    match outcome {
+        Err(NoResult::Lock(error)) => Err(error),
+        Ok(()) | Err(NoResult::CommandFailed) => Ok(()),
     }
 }
 

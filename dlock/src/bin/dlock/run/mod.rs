@@ -89,7 +89,9 @@ async fn hold(client: &Client, options: &Run, guardian: &Guardian) -> Result<End
             }
             return Ok(Ending::Status(options.conflict_exit_code));
         }
-        other => other?,
+        Err(error) => return Err(error.into()),
+        Ok(None) => return Ok(Ending::Status(0)),
+        Ok(Some(hold)) => hold,
     };
 
     let ending = run_command(&hold.guard, options, guardian, signals).await;
@@ -98,8 +100,13 @@ async fn hold(client: &Client, options: &Run, guardian: &Guardian) -> Result<End
         Ok(Ending::Killed(_) | Ending::Interrupted(_)) | Err(Failure::Lock(_)) => drop(hold),
         // The command ran wholly under its lock, so a failed release does not change its status.
         _ => {
-            if let Err(error) = hold.release().await {
-                output::note(format_args!("could not release the lock: {error}"));
+            let succeeded = matches!(ending, Ok(Ending::Status(0)));
+            if let Err(error) = hold.release(succeeded).await {
+                let step = match succeeded && options.once.is_some() {
+                    true => "record the success, so the command may run again",
+                    false => "release the lock",
+                };
+                output::note(format_args!("could not {step}: {error}"));
             }
         }
     }
