@@ -1,8 +1,9 @@
 //! The roles that rely on a key staying taken after its body, or that are built on a lock.
 
 use std::time::Duration;
+use std::{fs, process};
 
-use dlock::Error;
+use dlock::{Error, Once};
 use fastrand::Rng;
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
@@ -53,6 +54,55 @@ impl Worker {
             self.recorder.record(Fact::Reserved { key, until });
         }
         sleep(KEEP / 20).await;
+        Ok(())
+    }
+
+    /// The result is the time at which its body ended. One body in four fails, with `None`.
+    pub(super) async fn run_once(&self, key: Key, rng: &mut Rng) -> Result<(), Error> {
+        let (work, fails) = (millis(rng, 0..200), rng.u8(..4) == 0);
+        let once = Once::new(key.to_string()).client(&self.client).keep(KEEP);
+        let call = once.lease(LEASE).wait(WAIT).run(async |guard| {
+            self.work_while_polled(guard, key, work).await?;
+            (!fails).then(|| self.recorder.clock.now()).ok_or(None)
+        });
+        match self.recorder.time_polls(call).await {
+            Ok(value) => self.recorder.record(Fact::Answered { key, value }),
+            Err(Some(error)) => return Err(error),
+            Err(None) => {}
+        }
+        sleep(millis(rng, 0..100)).await;
+        Ok(())
+    }
+
+    /// Tokens pass through a file that every worker reads, so most of them are tried many times.
+    pub(super) async fn hand_over(&self, key: Key, rng: &mut Rng) -> Result<(), Error> {
+        sleep(millis(rng, 0..100)).await;
+        let mailbox = self.counters.with_file_name(key.to_string());
+        let letter = fs::read_to_string(&mailbox).unwrap_or_default();
+        let resumed = match letter.split_once(' ') {
+            Some((fence, token)) => match self.client.resume(token).await {
+                Ok(guard) => {
+                    let token = fence.parse().expect("a fence");
+                    self.recorder.record(Fact::Resumed { key, token });
+                    Some(guard)
+                }
+                Err(error) if error.is_lost() => None,
+                Err(error) => return Err(error),
+            },
+            None => None,
+        };
+        let guard = match resumed {
+            Some(guard) => guard,
+            None => self.mutex(key).wait(Duration::ZERO).lock().await?,
+        };
+        self.witness(&guard, key).look(&guard);
+        if rng.u8(..4) > 0 {
+            let letter = format!("{} {}", guard.fence(), guard.into_token().await?);
+            // A reader must never see half of it.
+            let draft = mailbox.with_extension(process::id().to_string());
+            let posted = fs::write(&draft, letter).and_then(|()| fs::rename(draft, mailbox));
+            posted.expect("write beside the counters' socket");
+        }
         Ok(())
     }
 

@@ -29,8 +29,10 @@ const LONG: Range<u16> = 12..17;
 const UNFENCED_COUNTERS: Range<u16> = 17..19;
 const TICKS: Range<u16> = 19..21;
 const ELECTIONS: Range<u16> = 21..22;
+const ONCE: Range<u16> = 22..24;
+const HANDED_OVER: Range<u16> = 24..25;
 /// So many that they are seldom contended.
-const SPREAD: Range<u16> = 22..1000;
+const SPREAD: Range<u16> = 25..1000;
 
 /// The time between two looks at a hold.
 const STEP: Duration = Duration::from_millis(10);
@@ -60,12 +62,16 @@ pub enum Role {
     /// Takes a key with a minimum hold, as a cron job does.
     Tick,
     Leader,
+    /// Asks for the result of a job that runs once.
+    Once,
+    /// Hands a lock to whichever worker first resumes its token.
+    Courier,
 }
 
 impl Role {
     /// Whether a store may refuse it.
     fn is_optional(self) -> bool {
-        matches!(self, Self::Tick)
+        matches!(self, Self::Tick | Self::Once | Self::Courier)
     }
 
     /// The tasks of one worker.
@@ -83,6 +89,8 @@ impl Role {
             (Self::LateWriter, 1),
             (Self::Tick, 1),
             (Self::Leader, 1),
+            (Self::Once, 2),
+            (Self::Courier, 1),
         ];
         let hot = HOT.map(|key| (Self::Hot(Key(key)), 3));
         (hot.chain(others)).flat_map(|(role, count)| iter::repeat_n(role, count))
@@ -122,6 +130,8 @@ impl Worker {
                 Role::Tick | Role::LateWriter if self.backend.is_recipe() => return,
                 Role::Tick => self.tick(pick(rng, TICKS)).await,
                 Role::LateWriter => self.write_late(pick(rng, UNFENCED_COUNTERS), rng).await,
+                Role::Once => self.run_once(pick(rng, ONCE), rng).await,
+                Role::Courier => self.hand_over(pick(rng, HANDED_OVER), rng).await,
                 Role::Leader => self.lead(pick(rng, ELECTIONS), rng).await,
             };
             match outcome {
