@@ -187,7 +187,7 @@ async fn waiters_take_turns_with_rising_fences(mut old: OldWorker, new: &Client)
 async fn a_delay_holds_back_the_release(mut old: OldWorker, new: &Client) {
     let delay = Duration::from_secs(2);
     let (started, has_started) = oneshot::channel();
-    let call = new.mutex("delay").lock_delay(delay).run(async |guard| {
+    let call = new.mutex("delay").lock_delay(delay).run(async |guard: Guard| {
         let _ = started.send(guard.fence());
         pending::<Result<(), Error>>().await
     });

@@ -175,7 +175,7 @@ async fn draining_fails_the_waiters_and_lets_a_body_finish(s: Scene) {
 async fn fences_rise_across_clients_and_forced_unlocks(s: Scene) {
     let mut last = None;
     for round in 0..6 {
-        let guard = granted(s.clients()[round % 3].mutex(&s.key).lock()).await;
+        let guard = granted(s.clients()[round % 3].mutex(&s.key).lease(s.lease * 2).lock()).await;
         let fence = guard.fence();
         assert!(Some(fence) > last, "fence {fence} came after {last:?}");
         assert!(

@@ -3,7 +3,7 @@
 use std::time::Duration;
 use std::{fs, process};
 
-use dlock::{Error, Once};
+use dlock::{Error, Guard, Once};
 use fastrand::Rng;
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
@@ -23,7 +23,7 @@ impl Worker {
         let (lag, hangs_up) = (millis(rng, 10..80), rng.u8(..3) == 0);
         let (sending, is_sent) = oneshot::channel();
         let mutex = self.mutex(key).on_cancel(self.on_cancel);
-        let call = mutex.lock_delay(LOCK_DELAY).run(async |guard| {
+        let call = mutex.lock_delay(LOCK_DELAY).run(async |guard: Guard| {
             let send = async {
                 let now = self.recorder.clock.now();
                 let covered = guard.confirmed_for().min(LOCK_DELAY);
@@ -61,7 +61,7 @@ impl Worker {
     pub(super) async fn run_once(&self, key: Key, rng: &mut Rng) -> Result<(), Error> {
         let (work, fails) = (millis(rng, 0..200), rng.u8(..4) == 0);
         let once = Once::new(key.to_string()).client(&self.client).keep(KEEP);
-        let call = once.lease(LEASE).wait(WAIT).run(async |guard| {
+        let call = once.lease(LEASE).wait(WAIT).run(async |guard: Guard| {
             self.work_while_polled(guard, key, work).await?;
             (!fails).then(|| self.recorder.clock.now()).ok_or(None)
         });
@@ -97,7 +97,8 @@ impl Worker {
         };
         self.witness(&guard, key).look(&guard);
         if rng.u8(..4) > 0 {
-            let letter = format!("{} {}", guard.fence(), guard.into_token().await?);
+            let (fence, token) = (guard.fence(), guard.into_token().await?);
+            let letter = format!("{fence} {token}");
             // A reader must never see half of it.
             let draft = mailbox.with_extension(process::id().to_string());
             let posted = fs::write(&draft, letter).and_then(|()| fs::rename(draft, mailbox));
