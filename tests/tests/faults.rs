@@ -109,21 +109,32 @@ const WIPE_FIRST: u64 = 1;
 fn a_wipe_is_survived() {
     let report = run(Backend::Redis, WIPE_FIRST, 4);
     assert_eq!(report.violations, []);
-    assert!(report.faults.iter().any(|(_, fault)| fault.contains("Wipe")));
+    assert!(
+        report
+            .faults
+            .iter()
+            .any(|(_, fault)| fault.contains("Wipe"))
+    );
 }
 
 #[test]
 #[ignore = "needs redis-server"]
 fn without_the_grace_period_a_wipe_is_caught() {
     let report = run_without(&[Safeguard::Grace], Backend::Redis, WIPE_FIRST, 180);
-    assert!(matches!(report.violations[..], [Violation::Overlap(_) | Violation::Fence(_), ..]));
+    assert!(matches!(
+        report.violations[..],
+        [Violation::Overlap(_) | Violation::Fence(_), ..]
+    ));
 }
 
 #[test]
 #[ignore = "needs redis-server"]
 fn without_the_lock_delay_a_late_write_is_caught() {
     let report = run_without(&[Safeguard::Delay], Backend::Redis, 1, 180);
-    assert!(matches!(report.violations[..], [Violation::LostUpdate { fence: 0, .. }, ..]));
+    assert!(matches!(
+        report.violations[..],
+        [Violation::LostUpdate { fence: 0, .. }, ..]
+    ));
 }
 
 #[test]

@@ -39,8 +39,12 @@ pub(super) fn run(mut suite: Suite) -> Report {
 
     let clients: [Client; 3] = std::array::from_fn(|_| suite.store.client());
     let profile = *clients[0].registry().expect("a new client").profile();
-    suite.unsupported.extend((!profile.keeps_values).then_some(Feature::Once));
-    suite.unsupported.extend((!profile.hands_over).then_some(Feature::HandOver));
+    suite
+        .unsupported
+        .extend((!profile.keeps_values).then_some(Feature::Once));
+    suite
+        .unsupported
+        .extend((!profile.hands_over).then_some(Feature::HandOver));
     let suite = Arc::new(suite);
     block_on(wait_out_grace(&clients[0]));
     let report = Mutex::new(Report::default());

@@ -19,6 +19,8 @@ use crate::{Client, Error, Guard, HoldState, LossReason};
 pub(super) const PATIENCE: Duration = Duration::from_secs(20);
 /// Long enough for a wrong grant to show.
 pub(super) const MOMENT: Duration = Duration::from_millis(300);
+/// Long enough for a loaded store to answer, so that the wait ends in `Busy` and not in `Unavailable`.
+pub(super) const SHORT_WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub(super) struct Scene {
@@ -252,6 +254,15 @@ pub(super) fn assert_lost<T: Debug>(result: Result<T, Error>, expected: LossReas
     assert!(
         as_expected,
         "expected a loss with the reason {expected:?}, got {result:?}"
+    );
+}
+
+/// Asserts that a wait of a few milliseconds ran out, whether or not the store had answered by then.
+#[track_caller]
+pub(super) fn assert_timed_out(error: Error) {
+    assert!(
+        matches!(error, Error::Busy { .. } | Error::Unavailable { .. }),
+        "{error}"
     );
 }
 

@@ -116,7 +116,12 @@ impl<'a> Crew<'a> {
             .arg(self.rng.lock().unwrap().u64(..).to_string())
             .arg(self.clock.origin.to_string())
             .arg(&self.counters)
-            .args(self.run.without.contains(&Safeguard::Delay).then_some("--no-delay"))
+            .args(
+                self.run
+                    .without
+                    .contains(&Safeguard::Delay)
+                    .then_some("--no-delay"),
+            )
             .stdout(member.history.try_clone().expect("share the pipe"));
         member.process.start(command);
     }

@@ -54,15 +54,31 @@ pub struct Event {
 pub enum Fact {
     Held(Span),
     /// A minimum hold keeps the key taken until then.
-    Reserved { key: Key, until: Nanos },
+    Reserved {
+        key: Key,
+        until: Nanos,
+    },
     /// A `Once` returned this value, which is the time at which the body that made it ended.
-    Answered { key: Key, value: Nanos },
+    Answered {
+        key: Key,
+        value: Nanos,
+    },
     /// A token was resumed. `token` is the fence of the guard that it was made from.
-    Resumed { key: Key, token: u64 },
+    Resumed {
+        key: Key,
+        token: u64,
+    },
     /// A call inside a hold whose fence is `outer` got a guard of the same key.
-    Reentered { key: Key, fence: u64, outer: u64 },
+    Reentered {
+        key: Key,
+        fence: u64,
+        outer: u64,
+    },
     /// `is_held` said no. `denied` is whether it said yes later, or the call then returned `Ok`.
-    Lapsed { key: Key, denied: bool },
+    Lapsed {
+        key: Key,
+        denied: bool,
+    },
     /// A call was dropped before it ended.
     Cancelled,
     /// A call ended with `Unavailable`.
@@ -109,7 +125,16 @@ impl Event {
             other => unreachable!("the fault runs have no mode {other:?}"),
         };
         let [low, high] = key.0.to_le_bytes();
-        let head = [tag, self.worker, flag.into(), mode, permits, low, high, in_doubt.into()];
+        let head = [
+            tag,
+            self.worker,
+            flag.into(),
+            mode,
+            permits,
+            low,
+            high,
+            in_doubt.into(),
+        ];
         let words = [
             head,
             self.at.to_le_bytes(),
@@ -203,17 +228,31 @@ impl fmt::Display for Event {
         write!(f, "{} worker {} ", seconds(self.at), self.worker)?;
         match self.fact {
             Fact::Held(span) => {
-                let Span { key, mode, fence, .. } = span;
+                let Span {
+                    key, mode, fence, ..
+                } = span;
                 let verb = match span {
                     Span { in_doubt: true, .. } => "was in doubt of",
                     Span { first: true, .. } => "held",
                     _ => "still held",
                 };
-                write!(f, "{verb} {key} ({mode:?}, fence {fence}) since {}", seconds(span.since))
+                write!(
+                    f,
+                    "{verb} {key} ({mode:?}, fence {fence}) since {}",
+                    seconds(span.since)
+                )
             }
-            Fact::Reserved { key, until } => write!(f, "had a minimum hold on {key} until {}", seconds(until)),
-            Fact::Answered { key, value } => write!(f, "got the value of {key} that was made at {}", seconds(value)),
-            Fact::Resumed { key, token } => write!(f, "resumed the token of {key} with fence {token}"),
+            Fact::Reserved { key, until } => {
+                write!(f, "had a minimum hold on {key} until {}", seconds(until))
+            }
+            Fact::Answered { key, value } => write!(
+                f,
+                "got the value of {key} that was made at {}",
+                seconds(value)
+            ),
+            Fact::Resumed { key, token } => {
+                write!(f, "resumed the token of {key} with fence {token}")
+            }
             Fact::Reentered { key, fence, outer } => {
                 write!(
                     f,

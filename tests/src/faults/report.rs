@@ -101,7 +101,10 @@ impl Violation {
     fn events(&self) -> &[Event] {
         match self {
             Self::Overlap(events) => events,
-            Self::Fence(events) | Self::EarlyGrant(events) | Self::TwoValues(events) | Self::TokenReused(events) => events,
+            Self::Fence(events)
+            | Self::EarlyGrant(events)
+            | Self::TwoValues(events)
+            | Self::TokenReused(events) => events,
             Self::Reentry(event) | Self::LapseDenied(event) => std::slice::from_ref(event),
             _ => &[],
         }
@@ -154,7 +157,9 @@ impl fmt::Display for Violation {
         match self {
             Self::Overlap(_) => write!(f, "holds that exclude each other overlap:"),
             Self::Fence(_) => write!(f, "a fence did not rise:"),
-            Self::EarlyGrant(_) => write!(f, "a key was granted while it should have stayed taken:"),
+            Self::EarlyGrant(_) => {
+                write!(f, "a key was granted while it should have stayed taken:")
+            }
             Self::TwoValues(_) => write!(f, "a job that runs once gave two results:"),
             Self::TokenReused(_) => write!(f, "a token worked twice:"),
             Self::Reentry(_) => write!(f, "a re-entry changed the fence:"),

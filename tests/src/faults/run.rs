@@ -11,14 +11,16 @@ use tokio::net::UnixListener;
 use tokio::runtime::Runtime;
 
 use super::checker::Checker;
-use super::wipes::Wipes;
 use super::counter::{self, Counters};
 use super::crew::{Crew, WorkerFault};
 use super::history::{self, Clock, Event, Fact, Nanos};
 use super::links::{LinkFault, Links};
 use super::schedule::{Blow, blows};
 use super::stores::{self, Store, StoreFault};
-use super::{Backend, GRACE, KEY_PREFIX, LEASE, Report, Safeguard, Totals, Violation, WORKERS, worker};
+use super::wipes::Wipes;
+use super::{
+    Backend, GRACE, KEY_PREFIX, LEASE, Report, Safeguard, Totals, Violation, WORKERS, worker,
+};
 use crate::process::PATIENCE;
 use crate::proxy::Proxy;
 use crate::servers::redis::with_parameters;
@@ -62,7 +64,11 @@ impl Run {
         let counters = Arc::<Mutex<Counters>>::default();
         let listener = runtime.block_on(async { UnixListener::bind(&socket) });
         let clock = Clock::start();
-        runtime.spawn(counter::serve(listener.expect("bind"), counters.clone(), clock));
+        runtime.spawn(counter::serve(
+            listener.expect("bind"),
+            counters.clone(),
+            clock,
+        ));
 
         let stage = Stage {
             clock,

@@ -37,7 +37,10 @@ impl Workspace {
 
     /// Compiles a program, and returns its path.
     pub fn build(&self, name: &str, source: &str) -> PathBuf {
-        write_if_changed(&self.today().join(format!("release/examples/{name}.rs")), source);
+        write_if_changed(
+            &self.today().join(format!("release/examples/{name}.rs")),
+            source,
+        );
         let built = output(
             Command::new(env!("CARGO"))
                 .args(["build", "--workspace", "--all-features", "--example", name])
@@ -62,8 +65,18 @@ impl Workspace {
         }
         let unpacked = tempfile::tempdir_in(SCRATCH).unwrap();
         let archive = unpacked.path().join("archive.tar");
-        output(Command::new("git").args(["archive", RELEASE, "-o"]).arg(&archive));
-        output(Command::new("tar").arg("-xf").arg(&archive).arg("-C").arg(unpacked.path()));
+        output(
+            Command::new("git")
+                .args(["archive", RELEASE, "-o"])
+                .arg(&archive),
+        );
+        output(
+            Command::new("tar")
+                .arg("-xf")
+                .arg(&archive)
+                .arg("-C")
+                .arg(unpacked.path()),
+        );
         // A lock file cannot hold two local packages of one name and version.
         let manifest = unpacked.path().join("Cargo.toml");
         let text = fs::read_to_string(&manifest).unwrap();
@@ -81,7 +94,11 @@ impl Workspace {
                 Some("target" | ".git") => {}
                 Some("Cargo.toml" | "Cargo.lock") => {
                     let text = fs::read_to_string(original).unwrap();
-                    fs::write(copy, text.replace("\nmembers = [", "\nmembers = [\"release\", ")).unwrap();
+                    fs::write(
+                        copy,
+                        text.replace("\nmembers = [", "\nmembers = [\"release\", "),
+                    )
+                    .unwrap();
                 }
                 _ => symlink(original, copy).unwrap(),
             }

@@ -19,7 +19,10 @@ fn the_documented_programs_compile_after_the_upgrade_steps() {
     let blocks: Vec<_> = pages.iter().flat_map(|page| rust_blocks(page)).collect();
     assert_eq!(blocks.len(), 36, "the release has this many blocks");
 
-    let mut source = format!("#![allow(unused)]\nfn main() {{}}\n{}", examples(&root.join("examples")));
+    let mut source = format!(
+        "#![allow(unused)]\nfn main() {{}}\n{}",
+        examples(&root.join("examples"))
+    );
     for (index, block) in blocks.iter().enumerate() {
         source += &match block.contains("fn main") {
             true => format!("mod block_{index} {{\n{block}}}\n"),
@@ -47,7 +50,9 @@ fn examples(folder: &Path) -> String {
 
 /// A file as an inline module, with the files of its own modules in it.
 fn module(name: &str, file: &Path) -> String {
-    let text = fs::read_to_string(file).unwrap().replace("crate::", "super::");
+    let text = fs::read_to_string(file)
+        .unwrap()
+        .replace("crate::", "super::");
     let inline = |line: &str| match line.trim_start_matches("pub ").strip_prefix("mod ") {
         Some(child) => {
             let child = child.trim_end_matches(';');
@@ -64,7 +69,9 @@ fn rust_blocks(page: &Path) -> Vec<String> {
     let text = fs::read_to_string(page).unwrap();
     let is_source = page.extension().is_some_and(|it| it == "rs");
     let prose = text.lines().filter_map(|line| match is_source {
-        true => ["///", "//!"].iter().find_map(|mark| line.trim_start().strip_prefix(mark)),
+        true => ["///", "//!"]
+            .iter()
+            .find_map(|mark| line.trim_start().strip_prefix(mark)),
         false => Some(line),
     });
     let prose = prose.map(str::trim_start).collect::<Vec<_>>().join("\n");
@@ -84,7 +91,9 @@ fn files_under(path: &Path) -> Vec<PathBuf> {
     let Ok(entries) = fs::read_dir(path) else {
         return vec![path.into()];
     };
-    let mut files: Vec<_> = entries.flat_map(|entry| files_under(&entry.unwrap().path())).collect();
+    let mut files: Vec<_> = entries
+        .flat_map(|entry| files_under(&entry.unwrap().path()))
+        .collect();
     files.sort();
     files
 }

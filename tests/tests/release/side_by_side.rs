@@ -36,7 +36,11 @@ async fn redis_that_may_evict() {
 #[ignore = "needs git and redis-server"]
 async fn redis_in_the_redisson_layout() {
     let server = RedisServer::start();
-    upgrade(&with_parameters(&server.url(), "layout=redisson"), &[Read, Permit]).await;
+    upgrade(
+        &with_parameters(&server.url(), "layout=redisson"),
+        &[Read, Permit],
+    )
+    .await;
 }
 
 #[tokio::test]
@@ -103,7 +107,10 @@ async fn upgrade(url: &str, unsupported: &[Kind]) {
     let new = Client::connect(url).await.unwrap();
     assert!(try_lock(&new, Mutex, "early").await.is_none());
     let holders = new.holders("early").await.unwrap();
-    assert!(holders.len() == 1 && holders[0].fence.is_none_or(|it| it == fence), "{holders:?}");
+    assert!(
+        holders.len() == 1 && holders[0].fence.is_none_or(|it| it == fence),
+        "{holders:?}"
+    );
     first.unlock("early").await;
     assert!(new.mutex("early").lock().await.unwrap().fence() > fence);
 
@@ -130,7 +137,13 @@ async fn try_lock(client: &Client, kind: Kind, key: &str) -> Option<Guard> {
     let (mutex, note) = (client.mutex(key), "a note: with; separators");
     let outcome = match kind {
         Mutex => mutex.note(note).try_lock().await,
-        MinHold => mutex.note(note).min_hold(Duration::from_secs(50)).try_lock().await,
+        MinHold => {
+            mutex
+                .note(note)
+                .min_hold(Duration::from_secs(50))
+                .try_lock()
+                .await
+        }
         Read => client.rwlock(key).note(note).try_read().await,
         Permit => client.semaphore(key, 2).note(note).try_acquire().await,
     };
@@ -146,7 +159,10 @@ async fn kinds_exclude_each_other(mut old: OldWorker, new: &Client, kinds: &[Kin
         let second = try_lock(new, asked, key).await;
         assert_eq!(second.is_some(), may_share, "{key}");
         if may_share && held == Permit {
-            assert!(try_lock(new, Permit, key).await.is_none(), "{key}: a third permit");
+            assert!(
+                try_lock(new, Permit, key).await.is_none(),
+                "{key}: a third permit"
+            );
         }
 
         let key = &format!("new-{held:?}-old-{asked:?}");
@@ -154,7 +170,11 @@ async fn kinds_exclude_each_other(mut old: OldWorker, new: &Client, kinds: &[Kin
         assert_eq!(old.count_holders(key).await, 1, "{key}");
         assert_eq!(old.try_lock(asked, key).await.is_some(), may_share, "{key}");
         if may_share && held == Permit {
-            assert_eq!(old.try_lock(Permit, key).await, None, "{key}: a third permit");
+            assert_eq!(
+                old.try_lock(Permit, key).await,
+                None,
+                "{key}: a third permit"
+            );
         }
     }
 }
@@ -187,10 +207,13 @@ async fn waiters_take_turns_with_rising_fences(mut old: OldWorker, new: &Client)
 async fn a_delay_holds_back_the_release(mut old: OldWorker, new: &Client) {
     let delay = Duration::from_secs(2);
     let (started, has_started) = oneshot::channel();
-    let call = new.mutex("delay").lock_delay(delay).run(async |guard: Guard| {
-        let _ = started.send(guard.fence());
-        pending::<Result<(), Error>>().await
-    });
+    let call = new
+        .mutex("delay")
+        .lock_delay(delay)
+        .run(async |guard: Guard| {
+            let _ = started.send(guard.fence());
+            pending::<Result<(), Error>>().await
+        });
     let mut call = Box::pin(call);
     let fence = tokio::select! {
         outcome = &mut call => panic!("the body ended with {outcome:?}"),
@@ -199,7 +222,11 @@ async fn a_delay_holds_back_the_release(mut old: OldWorker, new: &Client) {
     let dropped = Instant::now();
     drop(call);
     assert!(old.lock(Mutex, "delay").await > fence);
-    assert!(dropped.elapsed() > delay * 9 / 10, "{:?}", dropped.elapsed());
+    assert!(
+        dropped.elapsed() > delay * 9 / 10,
+        "{:?}",
+        dropped.elapsed()
+    );
 }
 
 async fn a_grace_period_holds_back_the_release(mut old: OldWorker, new: &Client) {
@@ -219,19 +246,29 @@ async fn a_grace_period_holds_back_the_release(mut old: OldWorker, new: &Client)
     let (granted, (start, took)) = tokio::join!(successor, force);
     // The call waits out the grace period, so this fails if the release takes that for a free key.
     let least = (took / 2).min(dlock::backend::DEFAULT_GRACE / 2);
-    assert!(granted - start >= least, "granted {:?} into {took:?}", granted - start);
+    assert!(
+        granted - start >= least,
+        "granted {:?} into {took:?}",
+        granted - start
+    );
 }
 
 async fn a_kept_value_is_a_taken_key(mut old: OldWorker, new: &Client) {
     let once = Once::new("done").client(new).keep(Duration::from_secs(50));
-    match once.run(async |_| Ok::<_, Error>("a result".to_owned())).await {
+    match once
+        .run(async |_| Ok::<_, Error>("a result".to_owned()))
+        .await
+    {
         Err(Error::Unsupported { .. }) => return,
         outcome => outcome.unwrap(),
     };
     assert_eq!(old.try_lock(Mutex, "done").await, None);
     assert_eq!(old.count_holders("done").await, 1);
     // What the release wrote while it tried must not have cost the value.
-    assert_eq!(once.get::<String>().await.unwrap().as_deref(), Some("a result"));
+    assert_eq!(
+        once.get::<String>().await.unwrap().as_deref(),
+        Some("a result")
+    );
 }
 
 async fn minimum_holds_are_kept_to(mut old: OldWorker, new: &Client) {
@@ -239,7 +276,9 @@ async fn minimum_holds_are_kept_to(mut old: OldWorker, new: &Client) {
     old.unlock("old-tick").await;
     assert!(try_lock(new, Mutex, "old-tick").await.is_none());
 
-    let guard = try_lock(new, MinHold, "new-tick").await.expect("a free key");
+    let guard = try_lock(new, MinHold, "new-tick")
+        .await
+        .expect("a free key");
     guard.unlock().await.unwrap();
     assert_eq!(old.try_lock(Mutex, "new-tick").await, None);
 }

@@ -31,7 +31,11 @@ impl OldWorker {
     pub fn start(url: &str) -> Self {
         let mut command = Command::new(&*PROGRAM);
         command.env("DLOCK_URL", url).kill_on_drop(true);
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
         let answers = BufReader::new(child.stdout.take().unwrap()).lines();
         Self { child, answers }
     }
@@ -44,7 +48,9 @@ impl OldWorker {
     /// Waits for less than a lease, and returns the fence.
     pub async fn lock(&mut self, kind: Kind, key: &str) -> u64 {
         let answer = self.ask("wait", kind, key).await;
-        answer.parse().unwrap_or_else(|_| panic!("0.1.0 found {key} {answer}"))
+        answer
+            .parse()
+            .unwrap_or_else(|_| panic!("0.1.0 found {key} {answer}"))
     }
 
     pub async fn unlock(&mut self, key: &str) {

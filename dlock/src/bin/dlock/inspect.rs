@@ -30,7 +30,12 @@ pub async fn answer(client: &Client, query: Query) -> Result<String, Failure> {
                 lock_table(&[lock])
             }
         }
-        Query::Unlock { key, holder, no_wait, format } => {
+        Query::Unlock {
+            key,
+            holder,
+            no_wait,
+            format,
+        } => {
             let mut before = client.inspect(&key).await?;
             let mut how = ForceUnlock::default();
             how.immediate = no_wait;
@@ -209,7 +214,11 @@ impl CheckReport {
             chosen.map(|it| it.text.clone()).collect()
         };
         let report = |finding: &Finding| FindingReport {
-            kind: if finding.is_weakness { "weakness" } else { "guarantee" },
+            kind: if finding.is_weakness {
+                "weakness"
+            } else {
+                "guarantee"
+            },
             code: finding.code,
             text: finding.text.clone(),
         };

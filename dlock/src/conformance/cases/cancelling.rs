@@ -9,7 +9,9 @@ use futures_util::FutureExt;
 
 use super::{LINK, ROOM};
 use crate::conformance::Fault;
-use crate::conformance::scene::{MOMENT, Room, Scene, eventually, granted, join_all, spawn};
+use crate::conformance::scene::{
+    MOMENT, Room, Scene, assert_timed_out, eventually, granted, join_all, spawn,
+};
 use crate::{Client, Error};
 
 cases![cancelling:
@@ -44,7 +46,9 @@ async fn abandon_each_call(s: &Scene, client: &Client) {
         abandon(mutex("lock").lock(), cut_off);
         abandon(mutex("try").try_lock(), cut_off);
         abandon(
-            mutex("run").lock_delay(MOMENT).run(|_| pending::<Result<(), Error>>()),
+            mutex("run")
+                .lock_delay(MOMENT)
+                .run(|_| pending::<Result<(), Error>>()),
             cut_off,
         );
         abandon(granted(mutex("unlock").lock()).await.unlock(), cut_off);
@@ -84,7 +88,7 @@ async fn impatient_contenders_leave_nothing(s: Scene) {
                 let wait = Duration::from_millis(fastrand::u64(0..8));
                 match mutex.clone().wait(wait).lock().await {
                     Ok(_guard) => room.visit(1).await,
-                    Err(error) => assert!(error.is_busy(), "{error}"),
+                    Err(error) => assert_timed_out(error),
                 }
             }
         })

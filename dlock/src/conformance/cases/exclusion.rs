@@ -7,7 +7,7 @@ use tokio::time::sleep;
 
 use super::ROOM;
 use crate::conformance::scene::{
-    MOMENT, Room, Scene, assert_lasted, granted, join_all, soon, spawn, waiter,
+    MOMENT, Room, SHORT_WAIT, Scene, assert_lasted, granted, join_all, soon, spawn, waiter,
 };
 use crate::{Error, Guard, LossReason, MAX_KEY_BYTES, MAX_KEYS, MAX_LEASE, MIN_LEASE};
 
@@ -44,7 +44,7 @@ async fn a_key_is_busy_until_it_is_unlocked(s: Scene) {
 async fn a_busy_key_runs_no_body(s: Scene) {
     let _held = granted(s.a.mutex(&s.key).lock()).await;
     assert_eq!(s.b.mutex(&s.key).try_run(forbidden).await.unwrap(), None);
-    for wait in [Duration::ZERO, MOMENT] {
+    for wait in [Duration::ZERO, SHORT_WAIT] {
         let start = Instant::now();
         let result = soon(s.b.mutex(&s.key).wait(wait).run(forbidden)).await;
         assert_lasted(start, wait);
@@ -89,8 +89,13 @@ async fn run_releases_whatever_its_body_does(s: Scene) {
         Ok::<_, Error>(guard)
     });
     let escaped = escaped.await.unwrap();
-    assert!(!escaped.is_held());
-    assert_eq!(soon(escaped.lost()).await, LossReason::Released);
+    escaped
+        .check()
+        .expect("the key is held until its last guard goes");
+    s.assert_taken(&s.key).await;
+    let ended = escaped.lost();
+    drop(escaped);
+    assert_eq!(soon(ended).await, LossReason::Released);
     s.vacated(&s.key).await;
 
     let failed = mutex.run(|_| async { Err::<(), _>(Error::config(None, "the body's own")) });
@@ -175,7 +180,13 @@ async fn draining_fails_the_waiters_and_lets_a_body_finish(s: Scene) {
 async fn fences_rise_across_clients_and_forced_unlocks(s: Scene) {
     let mut last = None;
     for round in 0..6 {
-        let guard = granted(s.clients()[round % 3].mutex(&s.key).lease(s.lease * 2).lock()).await;
+        let guard = granted(
+            s.clients()[round % 3]
+                .mutex(&s.key)
+                .lease(s.lease * 2)
+                .lock(),
+        )
+        .await;
         let fence = guard.fence();
         assert!(Some(fence) > last, "fence {fence} came after {last:?}");
         assert!(

@@ -57,7 +57,9 @@ async fn the_old_holder_hands_nothing_on(s: Scene) {
     let local = waiter(s.a.mutex(&s.key).lock());
     assert!(s.c.force_unlock(&s.key).await.unwrap());
     eventually("a waiter has the key", || async {
-        (rival.is_finished() || local.is_finished()).then_some(()).ok_or("neither has")
+        (rival.is_finished() || local.is_finished())
+            .then_some(())
+            .ok_or("neither has")
     })
     .await;
 
@@ -82,18 +84,25 @@ async fn it_removes_every_reader(s: Scene) {
 }
 
 async fn it_can_name_one_holder(s: Scene) {
-    let [a, b, c] = s.clients().map(|client| client.semaphore(&s.key, 2).lease(s.lease * 3));
+    let [a, b, c] = s
+        .clients()
+        .map(|client| client.semaphore(&s.key, 2).lease(s.lease * 3));
     let stuck = granted(a.note("stuck").acquire()).await;
     let sound = granted(b.clone().note("sound").acquire()).await;
     let mut holders = s.c.holders(&s.key).await.unwrap();
     holders.retain(|holder| holder.note.as_deref() == Some("stuck"));
     let id = holders[0].id.as_deref().expect("a holder has an id");
 
-    let force = |id| s.c.force_unlock_with(&s.key, ForceUnlock::default().holder(id));
+    let force = |id| {
+        s.c.force_unlock_with(&s.key, ForceUnlock::default().holder(id))
+    };
     assert!(!force("nobody").await.unwrap());
     assert!(force(id).await.unwrap());
     let _heir = granted(c.acquire()).await;
-    assert!(stuck.confirmed_for().is_zero(), "three holders of two permits");
+    assert!(
+        stuck.confirmed_for().is_zero(),
+        "three holders of two permits"
+    );
     assert_eq!(soon(stuck.lost()).await, LossReason::Removed);
     soon(sound.confirmed()).await.unwrap();
     assert!(b.try_acquire().await.unwrap().is_none());

@@ -39,7 +39,10 @@ async fn a_holder_is_described_truly(s: Scene) {
         (&s.key, 1, 0)
     );
     let holder = &info.holders[0];
-    assert_eq!((holder.mode, holder.state), (Mode::Exclusive, HoldState::Live));
+    assert_eq!(
+        (holder.mode, holder.state),
+        (Mode::Exclusive, HoldState::Live)
+    );
     assert_eq!((&holder.value, &holder.note), (&None, &None));
     assert!(
         holder
@@ -69,10 +72,17 @@ async fn a_holder_is_described_truly(s: Scene) {
 }
 
 async fn a_note_comes_back_unchanged(s: Scene) {
-    for note in ["request 42", " a\0|:;,='\"\\%41\n\u{1f512} ", &"\u{e9}".repeat(128)] {
+    for note in [
+        "request 42",
+        " a\0|:;,='\"\\%41\n\u{1f512} ",
+        &"\u{e9}".repeat(128),
+    ] {
         let guard = granted(s.a.mutex(&s.key).note(note).lock()).await;
         let holders = s.b.holders(&s.key).await.unwrap();
-        assert_eq!((holders[0].note.as_deref(), &holders[0].value), (Some(note), &None));
+        assert_eq!(
+            (holders[0].note.as_deref(), &holders[0].value),
+            (Some(note), &None)
+        );
         guard.unlock().await.unwrap();
     }
 }

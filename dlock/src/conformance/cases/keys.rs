@@ -6,7 +6,7 @@ use tokio::time::timeout;
 
 use super::ROOM;
 use crate::MAX_KEY_BYTES;
-use crate::conformance::scene::{Scene, granted, join_all, spawn};
+use crate::conformance::scene::{Scene, assert_timed_out, granted, join_all, spawn};
 
 cases![keys:
     different_bytes_are_different_locks [ROOM],
@@ -112,7 +112,7 @@ async fn many_contended_keys_leave_nothing(s: Scene) {
                 let guard = granted(holder.lock()).await;
                 let brief = Duration::from_millis(fastrand::u64(1..10));
                 match index % 3 {
-                    0 => assert!(rival.wait(brief).lock().await.unwrap_err().is_busy()),
+                    0 => assert_timed_out(rival.wait(brief).lock().await.unwrap_err()),
                     1 => assert!(timeout(brief, rival.lock()).await.is_err()),
                     _ => drop(tokio::join!(granted(rival.lock()), async {
                         tokio::time::sleep(brief).await;

@@ -125,7 +125,10 @@ async fn a_short_wait_on_a_silent_store_is_kept_to(s: Scene) {
     // Load may delay one call, but not most of them.
     let mut times = Vec::new();
     for round in 0..3 {
-        let (mutex, start) = (client.mutex(s.named(round)).wait(MOMENT / 3), Instant::now());
+        let (mutex, start) = (
+            client.mutex(s.named(round)).wait(MOMENT / 3),
+            Instant::now(),
+        );
         assert_unavailable(soon(mutex.run(forbidden)).await);
         times.push(start.elapsed());
     }

@@ -4,11 +4,13 @@ use std::time::{Duration, Instant};
 
 use tokio::time::sleep;
 
-use super::{LINK, MIN_HOLD};
 use super::exclusion::forbidden;
+use super::{LINK, MIN_HOLD};
 use crate::HoldState;
 use crate::conformance::Fault;
-use crate::conformance::scene::{MOMENT, Scene, assert_lasted, eventually, granted, soon, spawn, waiter};
+use crate::conformance::scene::{
+    MOMENT, Scene, assert_lasted, eventually, granted, soon, spawn, waiter,
+};
 
 cases![min_hold:
     it_outlasts_the_release_and_the_lease [MIN_HOLD],
@@ -80,7 +82,10 @@ async fn a_waiter_gets_the_key_when_a_short_one_ends(s: Scene) {
         let second = spawn(s.b.mutex(&key).wait(millis(900)).lock());
         sleep(millis(100)).await;
         drop(first);
-        second.join().await.map(|_| assert_lasted(start, millis(200)))
+        second
+            .join()
+            .await
+            .map(|_| assert_lasted(start, millis(200)))
     })
     .await;
 }

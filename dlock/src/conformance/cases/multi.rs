@@ -8,7 +8,7 @@ use tokio::time::sleep;
 use super::ROOM;
 use super::exclusion::forbidden;
 use crate::Error;
-use crate::conformance::scene::{MOMENT, Room, Scene, granted, join_all, soon, spawn};
+use crate::conformance::scene::{MOMENT, Room, SHORT_WAIT, Scene, granted, join_all, soon, spawn};
 
 cases![multi:
     every_key_is_held_with_a_fence_of_its_own,
@@ -45,7 +45,7 @@ async fn one_busy_key_leaves_the_others_free(s: Scene) {
     let all = s.a.mutex_all([&x, &y, &z]);
     assert_eq!(all.try_run(forbidden).await.unwrap(), None);
     s.vacated(&x).await;
-    let error = soon(all.wait(MOMENT).run(forbidden)).await.unwrap_err();
+    let error = soon(all.wait(SHORT_WAIT).run(forbidden)).await.unwrap_err();
     assert!(error.is_busy() && error.key() == Some(&y), "{error}");
     s.vacated(&x).await;
     s.vacated(&z).await;

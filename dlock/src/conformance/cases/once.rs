@@ -42,9 +42,15 @@ async fn forbidden(_: Guard) -> Result<String, Error> {
 /// Every client must get `expected`, by a call and by a read.
 async fn assert_kept_and_forget(s: &Scene, expected: &str) {
     for client in s.clients() {
-        let (called, read) = (soon(job(s, client).run(forbidden)).await, job(s, client).get::<String>().await);
+        let (called, read) = (
+            soon(job(s, client).run(forbidden)).await,
+            job(s, client).get::<String>().await,
+        );
         assert!(called.unwrap() == expected, "a call got another result");
-        assert!(read.unwrap().as_deref() == Some(expected), "a read got another result");
+        assert!(
+            read.unwrap().as_deref() == Some(expected),
+            "a read got another result"
+        );
     }
     assert!(job(s, &s.c).forget().await.unwrap());
     assert_eq!(job(s, &s.a).get::<String>().await.unwrap(), None);
@@ -103,7 +109,10 @@ async fn a_result_whose_reply_is_lost_is_kept_and_returned(s: Scene) {
     }));
     soon(has_ended).await.expect("the body runs");
     sleep(MOMENT).await;
-    assert!(!call.is_finished(), "the result was returned before the store had it");
+    assert!(
+        !call.is_finished(),
+        "the result was returned before the store had it"
+    );
     link.inflict(Fault::Refuse);
     link.heal();
     assert_eq!(soon(call.join()).await.unwrap(), "first");
@@ -116,13 +125,19 @@ async fn a_result_keeps_its_key_taken_and_is_never_shown(s: Scene) {
     soon(client.close()).await;
     s.assert_taken(&s.key).await;
 
-    let (shown, listed) = (s.b.inspect(&s.key).await.unwrap(), s.b.list(&s.key).collect().await.unwrap());
+    let (shown, listed) = (
+        s.b.inspect(&s.key).await.unwrap(),
+        s.b.list(&s.key).collect().await.unwrap(),
+    );
     let states: Vec<_> = shown.holders.iter().map(|holder| holder.state).collect();
     assert_eq!(states, [HoldState::Done]);
     assert!(!format!("{shown:?} {listed:?}").contains("secret"));
 
     let other = soon(job(&s, &s.b).fingerprint("another").run(forbidden)).await;
-    assert!(matches!(other, Err(Error::FingerprintMismatch { .. })), "{other:?}");
+    assert!(
+        matches!(other, Err(Error::FingerprintMismatch { .. })),
+        "{other:?}"
+    );
     assert_kept_and_forget(&s, "a secret").await;
 }
 

@@ -5,7 +5,9 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::{READERS, ROOM};
-use crate::conformance::scene::{MOMENT, Room, Scene, eventually, granted, join_all, soon, spawn, waiter};
+use crate::conformance::scene::{
+    MOMENT, Room, Scene, eventually, granted, join_all, soon, spawn, waiter,
+};
 use crate::{Error, Mode};
 
 cases![rwlock:

@@ -6,7 +6,9 @@ use tokio::time::sleep;
 
 use super::{HAND_OVER, LINK};
 use crate::conformance::Fault;
-use crate::conformance::scene::{MOMENT, Scene, assert_lasted, granted, join_all, soon, spawn, waiter};
+use crate::conformance::scene::{
+    MOMENT, Scene, assert_lasted, granted, join_all, soon, spawn, waiter,
+};
 use crate::{Error, Guard};
 
 cases![tokens:

@@ -24,7 +24,9 @@ fn a_command_is_frozen_while_in_doubt_unless_it_is_to_continue() {
     let (family, fenced) = (fleet.family(), fleet.process("fenced"));
 
     fleet.redis().process().freeze();
-    wait_until("the group to stop", || family.iter().all(|it| it.is_stopped()));
+    wait_until("the group to stop", || {
+        family.iter().all(|it| it.is_stopped())
+    });
     sleep(DEFAULT_GRACE);
     assert!(!has_stopped(&fenced));
 
@@ -65,6 +67,11 @@ fn unlock_returns_once_the_command_has_stopped_unless_told_not_to_wait() {
     // A call that waited out this grace period would not end within the tests' patience.
     let _holder = fleet.hold(&["other", "--lease", "1h"]);
     let patient_url = format!("{}?grace=1m", fleet.url);
-    fleet.call(&["unlock", "other", "--no-wait", "--url", &patient_url]).expect(0);
-    assert_eq!(fleet.json(&["show", "other"])["holders"], serde_json::json!([]));
+    fleet
+        .call(&["unlock", "other", "--no-wait", "--url", &patient_url])
+        .expect(0);
+    assert_eq!(
+        fleet.json(&["show", "other"])["holders"],
+        serde_json::json!([])
+    );
 }

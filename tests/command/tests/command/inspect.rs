@@ -27,7 +27,10 @@ fn list_and_show_name_the_holder() {
             (&json!(pid), fence.clone())
         );
         assert!((3_000_000..=3_600_000).contains(&shown["lease_left_ms"].as_u64().unwrap()));
-        assert_eq!((&shown["state"], &shown["note"]), (&json!("live"), &json!("sh")));
+        assert_eq!(
+            (&shown["state"], &shown["note"]),
+            (&json!("live"), &json!("sh"))
+        );
         assert!(shown["age_ms"].as_u64().unwrap() < 600_000);
     }
 
@@ -78,8 +81,14 @@ fn unlock_says_what_it_removed() {
 #[ignore = "needs redis-server"]
 fn unlock_can_name_one_holder() {
     let fleet = Fleet::on_redis();
-    let [stuck, _sound] = ["stuck", "sound"].map(|note| fleet.hold(&["pool", "--permits", "2", "--note", note]));
-    let holders = || fleet.json(&["show", "pool"])["holders"].as_array().unwrap().clone();
+    let [stuck, _sound] =
+        ["stuck", "sound"].map(|note| fleet.hold(&["pool", "--permits", "2", "--note", note]));
+    let holders = || {
+        fleet.json(&["show", "pool"])["holders"]
+            .as_array()
+            .unwrap()
+            .clone()
+    };
     let chosen = holders().into_iter().find(|it| it["note"] == "stuck");
     let id = chosen.unwrap()["id"].as_str().unwrap().to_owned();
 
@@ -88,7 +97,10 @@ fn unlock_can_name_one_holder() {
     let report = fleet.json(&["unlock", "pool", "--holder", &id]);
     assert_eq!(report["holders"].as_array().unwrap().len(), 1, "{report}");
     stuck.finish().complains(75, "no longer has it");
-    let live: Vec<_> = holders().into_iter().filter(|it| it["state"] == "live").collect();
+    let live: Vec<_> = holders()
+        .into_iter()
+        .filter(|it| it["state"] == "live")
+        .collect();
     assert!(live.len() == 1 && live[0]["note"] == "sound", "{live:?}");
 }
 
@@ -139,7 +151,9 @@ fn check_gives_codes_and_fails_if_a_lock_does() {
     }
 
     // It still answers, but refuses every write.
-    fleet.redis().call::<()>(&["CONFIG", "SET", "min-replicas-to-write", "1"]);
+    fleet
+        .redis()
+        .call::<()>(&["CONFIG", "SET", "min-replicas-to-write", "1"]);
     fleet.call(&["check"]).complains(69, "replicas");
 
     fleet.redis().process().kill();

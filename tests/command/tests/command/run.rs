@@ -104,7 +104,10 @@ fn only_a_killed_command_keeps_its_key_for_the_lock_delay() {
     };
     assert!(state_after("failed", &[], "exit 3", 3).is_null());
     assert_eq!(state_after("killed", &[], "kill -KILL $$", 137), "delay");
-    assert_eq!(state_after("hung", &["--max-hold", "1s"], "sleep 300", 75), "delay");
+    assert_eq!(
+        state_after("hung", &["--max-hold", "1s"], "sleep 300", 75),
+        "delay"
+    );
     fleet.start(&["killed", "-n"], "true").finish().expect(1);
 }
 
@@ -114,7 +117,10 @@ fn once_runs_until_one_attempt_succeeds() {
     let fleet = Fleet::on_redis();
     let words = ["cron", "--once", "1h"];
     let tick = |script| fleet.start(&words, script);
-    assert_eq!(tick("echo failed; exit 3").finish().expect(3).stdout, "failed\n");
+    assert_eq!(
+        tick("echo failed; exit 3").finish().expect(3).stdout,
+        "failed\n"
+    );
 
     let killed = fleet.hold(&[&words[..], &["--lock-delay", "0"]].concat());
     let heirs = [(); 2].map(|()| tick("echo ran"));
@@ -223,7 +229,7 @@ fn bad_input_runs_nothing() {
         (&["job", "--wait", "soon"], 64, "--wait"),
         (&["job", "-n", "--wait", "1s"], 64, "--wait"),
         (&["job", "--once", "1h", "--shared"], 64, "--once"),
-        (&["job", "--once", "0"], 78, "keep"),
+        (&["job", "--once", "0"], 78, "366 days"),
         (&["job", "--lease", "1ms"], 78, "lease"),
         (&["job", "--url", "memory://"], 78, "exclude nobody"),
         (&["job", "--url", " MEMORY://named"], 78, "exclude nobody"),

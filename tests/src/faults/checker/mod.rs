@@ -158,7 +158,9 @@ impl KeyState {
     fn rank(&mut self, event: Event, span: Span) -> Option<Event> {
         let is_new_writer = span.first && span.mode == Mode::Exclusive;
         match self.highest {
-            Some((highest, other)) if span.fence < highest || is_new_writer && span.fence == highest => {
+            Some((highest, other))
+                if span.fence < highest || is_new_writer && span.fence == highest =>
+            {
                 return Some(other);
             }
             _ if is_new_writer => self.highest = Some((span.fence, event)),

@@ -14,12 +14,26 @@ fn event(at: Nanos, fact: Fact) -> Event {
 }
 
 fn span(key: Key, mode: Mode, fence: u64, since: Nanos, at: Nanos, first: bool) -> Event {
-    let span = Span { key, mode, fence, since, first, in_doubt: false };
+    let span = Span {
+        key,
+        mode,
+        fence,
+        since,
+        first,
+        in_doubt: false,
+    };
     event(at, Fact::Held(span))
 }
 
 fn in_doubt(fence: u64, since: Nanos, at: Nanos) -> Event {
-    let span = Span { key: KEY, mode: Exclusive, fence, since, first: false, in_doubt: true };
+    let span = Span {
+        key: KEY,
+        mode: Exclusive,
+        fence,
+        since,
+        first: false,
+        in_doubt: true,
+    };
     event(at, Fact::Held(span))
 }
 
@@ -127,10 +141,16 @@ fn a_wipe_excuses_only_a_holder_that_is_in_doubt() {
     let (old, new) = (hold(Exclusive, 1, 80, 90), hold(Exclusive, 2, 110, 140));
     let paused = in_doubt(1, 90, 150);
     assert_eq!(judge_with(&wipes, &[old, new, paused]).unwrap().doubts, 1);
-    assert_eq!(judge(&[old, new, paused]), Err(Violation::Overlap(vec![new, paused])));
+    assert_eq!(
+        judge(&[old, new, paused]),
+        Err(Violation::Overlap(vec![new, paused]))
+    );
 
     let running = span(KEY, Exclusive, 1, 90, 150, false);
-    assert_eq!(judge_with(&wipes, &[old, new, running]), Err(Violation::Overlap(vec![new, running])));
+    assert_eq!(
+        judge_with(&wipes, &[old, new, running]),
+        Err(Violation::Overlap(vec![new, running]))
+    );
 }
 
 #[test]
@@ -138,18 +158,36 @@ fn a_wipe_excuses_no_fence_and_no_holder_that_comes_back_after_a_rival() {
     let wipes = wipe_from_100_to_200();
     let old = hold(Exclusive, 5, 80, 90);
     let lower = hold(Exclusive, 4, 110, 140);
-    assert_eq!(judge_with(&wipes, &[old, lower]), Err(Violation::Fence([old, lower])));
+    assert_eq!(
+        judge_with(&wipes, &[old, lower]),
+        Err(Violation::Fence([old, lower]))
+    );
 
-    let (new, back) = (hold(Exclusive, 6, 110, 140), span(KEY, Exclusive, 5, 150, 160, false));
+    let (new, back) = (
+        hold(Exclusive, 6, 110, 140),
+        span(KEY, Exclusive, 5, 150, 160, false),
+    );
     let history = [old, new, in_doubt(5, 90, 150), back];
-    assert_eq!(judge_with(&wipes, &history), Err(Violation::Fence([new, back])));
+    assert_eq!(
+        judge_with(&wipes, &history),
+        Err(Violation::Fence([new, back]))
+    );
 }
 
 #[test]
 fn a_minimum_hold_keeps_its_key_unless_the_store_forgets() {
-    let reserved = event(20, Fact::Reserved { key: KEY, until: 300 });
+    let reserved = event(
+        20,
+        Fact::Reserved {
+            key: KEY,
+            until: 300,
+        },
+    );
     let (early, in_time) = (hold(Exclusive, 2, 280, 290), hold(Exclusive, 2, 290, 300));
-    assert_eq!(judge(&[reserved, early]), Err(Violation::EarlyGrant([reserved, early])));
+    assert_eq!(
+        judge(&[reserved, early]),
+        Err(Violation::EarlyGrant([reserved, early]))
+    );
     assert!(judge(&[reserved, in_time]).is_ok());
     assert!(judge_with(&wipe_from_100_to_200(), &[reserved, early]).is_ok());
 }
@@ -158,19 +196,33 @@ fn a_minimum_hold_keeps_its_key_unless_the_store_forgets() {
 fn a_kept_value_is_the_only_one_and_no_body_follows_it() {
     let answer = |value, at| event(at, Fact::Answered { key: KEY, value });
     let (first, expired) = (answer(10, 20), 10 + nanos_kept());
-    let history = [first, answer(10, 30), answer(expired, expired), answer(10, expired + 1)];
+    let history = [
+        first,
+        answer(10, 30),
+        answer(expired, expired),
+        answer(10, expired + 1),
+    ];
     assert_eq!(judge(&history).unwrap().answers, 4);
 
     let (other, rerun) = (answer(250, 260), hold(Exclusive, 2, 240, 250));
-    assert_eq!(judge(&[first, other]), Err(Violation::TwoValues([first, other])));
-    assert_eq!(judge(&[first, rerun]), Err(Violation::EarlyGrant([first, rerun])));
+    assert_eq!(
+        judge(&[first, other]),
+        Err(Violation::TwoValues([first, other]))
+    );
+    assert_eq!(
+        judge(&[first, rerun]),
+        Err(Violation::EarlyGrant([first, rerun]))
+    );
     assert!(judge_with(&wipe_from_100_to_200(), &[first, rerun, other]).is_ok());
 }
 
 #[test]
 fn a_token_works_once() {
     let resumed = |token, at| event(at, Fact::Resumed { key: KEY, token });
-    assert_eq!(judge(&[resumed(1, 10), resumed(2, 20)]).unwrap().hand_overs, 2);
+    assert_eq!(
+        judge(&[resumed(1, 10), resumed(2, 20)]).unwrap().hand_overs,
+        2
+    );
     let twice = [resumed(1, 10), resumed(1, 20)];
     assert_eq!(judge(&twice), Err(Violation::TokenReused(twice)));
 }

@@ -63,11 +63,16 @@ impl Single {
         let names = Vec::from_iter((0..200).map(|index| format!("cache:{index}")));
         for name in &names {
             // With nothing left to evict, the server refuses the write.
-            let _ = redis::cmd("SETEX").arg((name, 600, &entry)).exec(&mut cache);
+            let _ = redis::cmd("SETEX")
+                .arg((name, 600, &entry))
+                .exec(&mut cache);
             sleep(blow.length / names.len() as u32);
         }
         configure("maxmemory", ROOMY);
-        redis::cmd("DEL").arg(names).exec(&mut cache).expect("empty the cache");
+        redis::cmd("DEL")
+            .arg(names)
+            .exec(&mut cache)
+            .expect("empty the cache");
     }
 }
 
@@ -140,7 +145,11 @@ impl Store for Redlock {
 
     fn strike(&self, blow: Blow<StoreFault>, _: &Links) {
         if blow.fault == StoreFault::Wipe {
-            return self.0.nodes.iter().for_each(|node| node.call(&["FLUSHALL"]));
+            return self
+                .0
+                .nodes
+                .iter()
+                .for_each(|node| node.call(&["FLUSHALL"]));
         }
         // A majority that forgets within one lease would be a wipe.
         self.0.wait_until_older_than(LEASE);

@@ -2,7 +2,9 @@
 
 use std::thread::sleep;
 
-use super::StoreFault::{Crash, CrashLeader, Freeze, FreezeLeader, Link, PromoteStale, Reshard, Switch, Wipe};
+use super::StoreFault::{
+    Crash, CrashLeader, Freeze, FreezeLeader, Link, PromoteStale, Reshard, Switch, Wipe,
+};
 use super::redis::{persistent, strike_server};
 use super::{Blow, LinkFault, Links, Store, StoreFault, pick};
 use crate::faults::LEASE;
@@ -135,7 +137,15 @@ impl Store for Sentinel {
     }
 
     fn faults(&self) -> Vec<StoreFault> {
-        let own = [Crash, CrashLeader, Freeze, FreezeLeader, Switch, PromoteStale, Wipe];
+        let own = [
+            Crash,
+            CrashLeader,
+            Freeze,
+            FreezeLeader,
+            Switch,
+            PromoteStale,
+            Wipe,
+        ];
         [&own[..], &LINK_FAULTS].concat()
     }
 
@@ -146,8 +156,12 @@ impl Store for Sentinel {
             Switch => _ = deployment.fail_over(),
             Wipe => deployment.primary().call(&["FLUSHALL"]),
             Freeze => {
-                let replicas = Vec::from_iter(deployment.servers.iter().filter(|it| !it.is_primary()));
-                strike_server(replicas[blow.target % replicas.len()], outlasting_patience(blow));
+                let replicas =
+                    Vec::from_iter(deployment.servers.iter().filter(|it| !it.is_primary()));
+                strike_server(
+                    replicas[blow.target % replicas.len()],
+                    outlasting_patience(blow),
+                );
             }
             PromoteStale => {
                 let old = deployment.primary();
@@ -198,7 +212,17 @@ impl Store for Cluster {
     }
 
     fn faults(&self) -> Vec<StoreFault> {
-        let own = [Crash, CrashLeader, Freeze, FreezeLeader, Switch, Reshard, Reshard, PromoteStale, Wipe];
+        let own = [
+            Crash,
+            CrashLeader,
+            Freeze,
+            FreezeLeader,
+            Switch,
+            Reshard,
+            Reshard,
+            PromoteStale,
+            Wipe,
+        ];
         [&own[..], &LINK_FAULTS].concat()
     }
 

@@ -51,14 +51,21 @@ impl Database {
     /// A file is frozen by a stranger's long transaction, if that can get in.
     async fn keep_write_lock(&self, blow: Blow<StoreFault>) {
         let mut connection = self.server.connect().await;
-        let _ = sqlx::raw_sql("BEGIN IMMEDIATE").execute(&mut connection).await;
+        let _ = sqlx::raw_sql("BEGIN IMMEDIATE")
+            .execute(&mut connection)
+            .await;
         tokio::time::sleep(blow.length).await;
         let _ = connection.close().await;
     }
 
     fn remove_file(&self) {
         for suffix in ["", "-wal", "-shm"] {
-            let _ = fs::remove_file(self.server.process().dir().join(format!("dlock.db{suffix}")));
+            let _ = fs::remove_file(
+                self.server
+                    .process()
+                    .dir()
+                    .join(format!("dlock.db{suffix}")),
+            );
         }
     }
 
@@ -94,12 +101,15 @@ impl Store for Database {
     fn strike(&self, blow: Blow<StoreFault>, _: &Links) {
         let verbs = ["DELETE FROM", "DROP TABLE", "TRUNCATE TABLE"];
         match (blow.fault, self.server.engine()) {
-            (Wipe, Engine::Sqlite) if blow.target.is_multiple_of(3) => self.wipe_table(verbs[blow.target % 2]),
+            (Wipe, Engine::Sqlite) if blow.target.is_multiple_of(3) => {
+                self.wipe_table(verbs[blow.target % 2])
+            }
             (Wipe, Engine::Sqlite) => self.remove_file(),
             (Wipe, _) => self.wipe_table(verbs[blow.target % verbs.len()]),
             (ClockJump, _) => {
                 let step = *pick(&[1, 2, 3600, 3600, -5], blow);
-                self.server.shift_clock(self.clock_offset.fetch_add(step, Relaxed) + step);
+                self.server
+                    .shift_clock(self.clock_offset.fetch_add(step, Relaxed) + step);
             }
             (_, Engine::Sqlite) => block_on(self.keep_write_lock(blow)),
             _ => self.crash_or_freeze(blow),

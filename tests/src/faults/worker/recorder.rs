@@ -45,7 +45,10 @@ impl Recorder {
 
     fn record_at(&self, at: Nanos, fact: Fact) {
         let worker = self.worker;
-        self.unsent.lock().unwrap().push(Event { at, worker, fact }.encode());
+        self.unsent
+            .lock()
+            .unwrap()
+            .push(Event { at, worker, fact }.encode());
     }
 
     pub fn flush(&self) {

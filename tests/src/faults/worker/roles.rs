@@ -285,7 +285,12 @@ impl Worker {
     }
 
     /// A body that, like a user's, never asks about its lock, and relies on being paused and dropped.
-    pub(super) async fn work_while_polled(&self, guard: Guard, key: Key, work: Duration) -> Result<Witness<'_>, Error> {
+    pub(super) async fn work_while_polled(
+        &self,
+        guard: Guard,
+        key: Key,
+        work: Duration,
+    ) -> Result<Witness<'_>, Error> {
         let mut witness = self.witness(&guard, key);
         for _ in 0..=work.as_millis() / STEP.as_millis() {
             sleep(STEP).await;

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
+use dlock::backend::REQUEST_TIMEOUT;
 use dlock::{Client, Error, Holder};
 
 use super::hold::Hold;
@@ -42,15 +43,24 @@ pub async fn acquire(client: &Client, options: &Run) -> Result<Option<Hold>, Err
     if wait == NO_WAIT {
         return Err(refusal);
     }
-    if io::stderr().is_terminal() {
+    let is_terminal = io::stderr().is_terminal();
+    if is_terminal {
         output::note(format_args!("waiting: {refusal}"));
-    } else if !options.is_quiet_when_busy() {
-        return tokio::select! {
-            taken = Hold::take(client, options, wait) => taken,
-            never = report_long_wait(client, &options.key, &refusal) => match never {},
-        };
     }
-    Hold::take(client, options, wait).await
+    let reports = !is_terminal && !options.is_quiet_when_busy();
+    let taken = tokio::select! {
+        taken = Hold::take(client, options, wait) => taken,
+        never = report_long_wait(client, &options.key, &refusal), if reports => match never {},
+    };
+    match (taken, wait) {
+        // A slow store may not answer again within a short wait, but it has just answered the try.
+        (Err(Error::Unavailable { .. }), Wait::AtMost(limit))
+            if limit < REQUEST_TIMEOUT && refusal.is_busy() =>
+        {
+            Err(refusal)
+        }
+        (taken, _) => taken,
+    }
 }
 
 /// Says once, in a log or in cron's mail, why nothing is happening.

@@ -44,7 +44,10 @@ impl Message {
     /// A closed socket reads as [`Kill`](Self::Kill).
     fn receive(mut socket: &UnixStream) -> Self {
         let mut bytes = [0; size_of::<i64>()];
-        match socket.read_exact(&mut bytes).map(|()| i64::from_ne_bytes(bytes)) {
+        match socket
+            .read_exact(&mut bytes)
+            .map(|()| i64::from_ne_bytes(bytes))
+        {
             Ok(micros @ 1..) => Self::Beat(Duration::from_micros(micros as u64)),
             Ok(group) => Pid::from_raw(-group as RawPid).map_or(Self::Kill, Self::Watch),
             Err(_) => Self::Kill,

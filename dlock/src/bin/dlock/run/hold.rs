@@ -71,11 +71,17 @@ impl Hold {
                 let semaphore = configured!(client.semaphore(key, permits).min_hold(minimum));
                 semaphore.acquire().boxed()
             }
-            None if options.shared => configured!(client.rwlock(key).min_hold(minimum)).read().boxed(),
-            None => configured!(client.mutex(key).min_hold(minimum)).lock().boxed(),
+            None if options.shared => configured!(client.rwlock(key).min_hold(minimum))
+                .read()
+                .boxed(),
+            None => configured!(client.mutex(key).min_hold(minimum))
+                .lock()
+                .boxed(),
         };
         let mut call = match options.once {
-            Some(keep) => configured!(Once::new(key).client(client).keep(keep)).run(body).boxed_local(),
+            Some(keep) => configured!(Once::new(key).client(client).keep(keep))
+                .run(body)
+                .boxed_local(),
             None => async move {
                 let guard = lock.await?;
                 let outcome = guard.scope(body(guard.reenter())).await?;

@@ -73,7 +73,11 @@ impl Supervisor<'_> {
         let next_beat = self.heartbeat.beat();
         let must_stop = next_beat.is_none();
         if std::mem::replace(&mut self.held_back, must_stop) != must_stop {
-            self.send(if must_stop { Signal::STOP } else { Signal::CONT });
+            self.send(if must_stop {
+                Signal::STOP
+            } else {
+                Signal::CONT
+            });
         }
         next_beat
     }
@@ -162,7 +166,8 @@ impl Supervisor<'_> {
 
     async fn stop(&mut self, grace: Duration) {
         if !grace.is_zero() {
-            self.heartbeat.allow_until(Instant::now() + grace.min(dlock::MAX_LEASE));
+            self.heartbeat
+                .allow_until(Instant::now() + grace.min(dlock::MAX_LEASE));
             self.send(Signal::TERM);
             self.send(Signal::CONT);
             self.wait_until_over(grace).await;
