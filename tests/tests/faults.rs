@@ -102,7 +102,7 @@ fn a_reused_fence_is_caught_and_the_program_shows_the_seed_and_the_events() {
 }
 
 /// A seed whose first fault of one Redis is a wipe.
-const WIPE_FIRST: u64 = 1;
+const WIPE_FIRST: u64 = 2;
 
 #[test]
 #[ignore = "needs redis-server"]
