@@ -11,8 +11,7 @@ use dlock_tests::servers::zookeeper::ZooKeeper;
 fn differences(scheme: &str) -> &'static [Difference] {
     use Difference::*;
     match scheme {
-        "redis" => &[GrantsToWaiters],
-        "redlock" => &[NoQueue, NoMinHold, NoSemaphores],
+        "redlock" => &[NoMinHold, NoSemaphores],
         "etcd" => &[GrantsToWaiters, TellsEndOfValues],
         "zk" => &[GrantsToWaiters, NoMinHold],
         _ => &[],

@@ -12,9 +12,9 @@ pub use self::script::Difference;
 use self::script::{Script, Step};
 use super::store::Store;
 
-/// Nothing in a script is meant to expire. A place in a queue lasts a few seconds, so a difference counts
-/// only if it shows within this time.
-const TIME_LIMIT: Duration = Duration::from_millis(900);
+/// Nothing in a script is meant to expire. Redis gives a waiter half a second to claim its turn, so a
+/// mismatch counts only if it shows within this time.
+const TIME_LIMIT: Duration = Duration::from_millis(450);
 
 /// How often a script is played again if the machine stalls.
 const ATTEMPTS: usize = 20;
@@ -105,7 +105,7 @@ impl Comparison<'_> {
                 return mismatch;
             }
         }
-        panic!("the store is too slow to be compared on:\n{script}");
+        panic!("the store departs from the rules, or is too slow to be compared, on:\n{script}");
     }
 
     async fn play(

@@ -20,8 +20,6 @@ pub enum Difference {
     NoSemaphores,
     /// It tells a refused caller when a kept value will end.
     TellsEndOfValues,
-    /// A refused owner does not join a queue.
-    NoQueue,
     /// A waiter is given the key as soon as it is its turn, before it asks again.
     GrantsToWaiters,
 }
@@ -90,7 +88,7 @@ impl Script {
             let is_plain = replaces.is_none();
             actors.push(Actor {
                 mode,
-                waits: rng.u8(..3) > 0 && is_plain && !differences.contains(&Difference::NoQueue),
+                waits: rng.u8(..3) > 0 && is_plain,
                 renews: rng.u8(..4) > 0,
                 has_min_hold: rng.u8(..5) == 0 && !differences.contains(&Difference::NoMinHold),
                 once: rng.bool() && is_plain && mode == mutex && profile.keeps_values,
