@@ -13,7 +13,7 @@ use super::ops::{SECOND, TWO, claimant, free_as, owner, renew};
 use crate::backend::ForceUnlock;
 use crate::backend::rules::op::{Hold, Reason, Stage};
 use crate::backend::rules::{ForceWait, KeyState, Micros, Op, Outcome, SPARE_FENCES, duration};
-use crate::info::Mode;
+use crate::info::{HoldState, Mode};
 
 const TICK: Micros = 2 * SECOND;
 const NOW: Micros = 100 * TICK;
@@ -287,7 +287,15 @@ impl Model for Fleet {
         actions.push(Action::Tick);
         actions.extend((0..world.late.len()).map(Action::Deliver));
         if world.store_faults > 0 {
-            actions.extend([Action::Wipe, Action::JumpClock, Action::Force]);
+            actions.extend([Action::Wipe, Action::Force]);
+            // A key's grace period is counted on the store's clock, so a jump within it would end it early.
+            let holders = world.key.describe("", NOW).holders;
+            if holders
+                .iter()
+                .all(|holder| holder.state != HoldState::Grace)
+            {
+                actions.push(Action::JumpClock);
+            }
         }
         for (client, phase) in world.clients.iter().enumerate() {
             let requests: &[_] = match phase {
