@@ -25,6 +25,8 @@
 //! |---|---|
 //! | Lock a function | [`distributed_lock`] |
 //! | Lock a block, or hold a [`Guard`] | [`Mutex`], [`RwLock`], [`Semaphore`] |
+//! | Run a job once and share its result | `Once`, `distributed_once`, `Schedule` |
+//! | Let work outlive a cancelled caller | [`finish`] |
 //! | Choose a leader | [`Election`] |
 //! | Connect, or see who holds a key | [`init`], [`Client`] |
 //! | Support another store | [`backend`] |
@@ -36,8 +38,10 @@
 //! | `etcd` | `etcd://`. Building it needs `protoc`. |
 //! | `zookeeper` | `zk://` |
 //! | `tls` | TLS for each of those stores |
-//! | `axum` | [`Error`] as a response |
-//! | `metrics` | Wait and hold times, and busy, lost and held counts |
+//! | `axum` | [`Error`] as a response, and the layers in the `axum` module |
+//! | `once` | `Once` and its attribute |
+//! | `schedule` | `Schedule`, for cron jobs |
+//! | `metrics` | Wait and hold times, and counts of what goes wrong |
 //! | `conformance` | The test suite for a backend of your own |
 //! | `cli` | The `dlock` command |
 
