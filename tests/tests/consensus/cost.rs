@@ -82,7 +82,7 @@ async fn a_long_queue_of_sharers_keeps_its_rules<S: Store>() {
     let writer = queue(&clients[1], "b", 1).await;
     assert!(clients[0].rwlock("b").try_read().await.unwrap().is_none());
     drop(readers);
-    soon(writer).await.unwrap();
+    drop(soon(writer).await.unwrap());
 }
 
 async fn a_try_succeeds_after_a_nat_has_forgotten_the_connection<S: Store>() {

@@ -371,7 +371,7 @@ async fn a_kept_value_reaches_every_waiter_and_keeps_its_key_taken() {
 
     assert!(!locker.is_finished());
     assert!(once(&client).forget().await.unwrap());
-    soon(locker).await.unwrap();
+    drop(soon(locker).await.unwrap());
 }
 
 #[tokio::test]

@@ -134,7 +134,7 @@ async fn a_restore_does_not_bring_a_released_hold_back<S: Store>() {
     for _ in 0..100 {
         lock(&other, "filler").await.unlock().await.unwrap();
     }
-    lock(&other, "released").await;
+    drop(lock(&other, "released").await);
     held.check().unwrap();
     assert_busy(&other, "held").await;
 }
@@ -154,7 +154,7 @@ async fn only_the_first_client_of_a_server_waits_out_its_grace<S: Store>() {
 
     sleep(Duration::from_secs(1)).await;
     let second = Client::builder(url).connect_lazy().unwrap();
-    second.mutex("b").wait(grace * 9 / 10).lock().await.unwrap();
+    drop(second.mutex("b").wait(grace * 9 / 10).lock().await.unwrap());
 }
 
 /// etcd 3.4.23 is one of the versions whose leader, once its disk is back, revokes the leases that it saw run out.

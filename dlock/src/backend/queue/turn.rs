@@ -18,9 +18,12 @@ pub(super) fn holders(queue: &[Entry]) -> &[Entry] {
 ///
 /// They are the nearest, so that one release wakes one waiter.
 pub(super) fn blockers(queue: &[Entry], own: &EntryId, mode: Mode) -> Result<Vec<EntryId>> {
-    if let (Mode::Counted { permits }, Some(Mode::Counted { permits: held })) =
-        (mode, queue.first().map(|first| first.mode))
-        && permits != held
+    // The first semaphore entry sets the number. A later one that disagrees is about to be withdrawn.
+    let mut modes = queue.iter().map(|entry| entry.mode);
+    if let (Mode::Counted { permits }, Some(Mode::Counted { permits: held })) = (
+        mode,
+        modes.find(|mode| matches!(mode, Mode::Counted { .. })),
+    ) && permits != held
     {
         let message = format!("it is held with {held} permits, not {permits}");
         return Err(StoreError::config(message));
@@ -88,6 +91,18 @@ mod tests {
     fn a_stranger_with_the_same_rank_goes_first() {
         let queue = ["own", "stranger"].map(|name| entry(1, name, Mode::Exclusive));
         assert_eq!(blocking(&queue, &queue[0]), [queue[1].id.clone()]);
+    }
+
+    #[test]
+    fn permits_must_agree_with_the_first_semaphore_entry_even_if_it_waits() {
+        let [two, three] = [2, 3].map(|permits| Mode::Counted { permits });
+        let modes = [Mode::Exclusive, two, three, two];
+        let queue: Vec<_> = (0..)
+            .zip(modes)
+            .map(|(rank, mode)| entry(rank, "", mode))
+            .collect();
+        let agrees = |entry: &Entry| blockers(&queue, &entry.id, entry.mode).is_ok();
+        assert!(queue.iter().map(agrees).eq([true, true, false, true]));
     }
 
     proptest! {
