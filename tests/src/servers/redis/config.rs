@@ -62,8 +62,13 @@ impl RedisConfig {
     }
 
     /// Speaks only TLS, under a new private authority, and requires client certificates.
-    pub fn tls(mut self) -> Self {
-        self.certs = Some(Arc::new(Certs::generate()));
+    pub fn tls(self) -> Self {
+        self.tls_with(Certs::generate())
+    }
+
+    /// As [`tls`](Self::tls), with these certificates.
+    pub fn tls_with(mut self, certs: Certs) -> Self {
+        self.certs = Some(Arc::new(certs));
         self
     }
 

@@ -1,0 +1,42 @@
+//! What dlock's features bring into a user's project.
+
+use std::process::Command;
+use std::{env, fs};
+
+const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+
+fn cargo(arguments: &[&str], folder: impl AsRef<std::path::Path>) -> String {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    let output = cargo.args(arguments).arg("--offline").current_dir(folder).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// A project can have one crate that links to SQLite. This one stands for any version of rusqlite or sqlx.
+#[test]
+fn only_the_sqlite_feature_constrains_a_projects_sqlite() {
+    let project = tempfile::tempdir().unwrap();
+    let manifest = format!(
+        r#"[package]
+        name = "user"
+        edition = "2024"
+        links = "sqlite3"
+        [lib]
+        path = "build.rs"
+        [dependencies]
+        dlock = {{ path = "{ROOT}/dlock", features = ["tls", "postgres", "mysql", "etcd", "zookeeper"] }}"#
+    );
+    fs::write(project.path().join("Cargo.toml"), manifest).unwrap();
+    fs::write(project.path().join("build.rs"), "").unwrap();
+    fs::copy(format!("{ROOT}/Cargo.lock"), project.path().join("Cargo.lock")).unwrap();
+    assert!(cargo(&["tree", "--depth=1"], &project).contains("dlock"));
+}
+
+#[test]
+fn the_first_example_builds_only_its_own_stores() {
+    let crates = cargo(&["tree", "--locked", "--edges=normal,build", "--prefix=none"], ROOT);
+    assert!(crates.contains("dlock-examples") && crates.contains("sqlx-sqlite"));
+    for unused in ["sqlx-postgres", "sqlx-mysql", "zookeeper-client", "rustls", "tonic"] {
+        assert!(!crates.contains(unused), "{unused}");
+    }
+}

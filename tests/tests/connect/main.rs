@@ -1,0 +1,9 @@
+//! What connecting has in common on all stores: URLs, TLS, credentials, distance and Cargo features.
+
+mod cargo;
+mod credentials;
+mod far;
+mod postgres;
+mod support;
+mod tls;
+mod urls;
