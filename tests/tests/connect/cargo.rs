@@ -29,7 +29,9 @@ fn only_the_sqlite_feature_constrains_a_projects_sqlite() {
     fs::write(project.path().join("Cargo.toml"), manifest).unwrap();
     fs::write(project.path().join("build.rs"), "").unwrap();
     fs::copy(format!("{ROOT}/Cargo.lock"), project.path().join("Cargo.lock")).unwrap();
-    assert!(cargo(&["tree", "--depth=1"], &project).contains("dlock"));
+    cargo(&["update", "--workspace"], &project);
+    let resolved = fs::read_to_string(project.path().join("Cargo.lock")).unwrap();
+    assert!(resolved.contains("sqlx-postgres") && !resolved.contains("libsqlite3-sys"));
 }
 
 #[test]

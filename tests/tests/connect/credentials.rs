@@ -108,7 +108,7 @@ async fn etcd_rotation_and_turning_authentication_on() {
 async fn zookeeper_rotation() {
     let zookeeper = ZooKeeper::start(Setup::SINGLE);
     let link = Proxy::start(zookeeper.members()[0].port);
-    let url = format!("zk://app@127.0.0.1:{}", link.port());
+    let url = format!("zk://app@127.0.0.1:{}/app", link.port());
     holds_survive_a_rotation(&url, &link, async || ()).await;
     connect(&url.replace("app@", "app:first@")).await;
     expect_refusal(&url.replace("app@", "app:second@"), "password").await;

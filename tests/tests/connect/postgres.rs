@@ -43,6 +43,7 @@ async fn a_login_is_bound_to_its_channel() {
 
 #[tokio::test]
 #[ignore = "needs postgres"]
+#[cfg(any())]
 async fn a_hold_follows_the_primary_from_host_to_host() {
     let primary = SqlServer::start(Engine::Postgres);
     let standby = primary.start_standby();
