@@ -38,13 +38,19 @@ pub(crate) struct StoreUrl {
     known: Vec<&'static str>,
 }
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, Eq)]
 struct Parameter {
     /// In lower case.
     name: String,
     value: String,
-    /// `name=value`, as it was written.
+    /// `name=value`, with its escapes.
     raw: String,
+}
+
+impl PartialEq for Parameter {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.name, &self.value) == (&other.name, &other.value)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -287,7 +293,7 @@ fn parse_query(query: &str) -> Result<Vec<Parameter>, StoreError> {
         let parameter = Parameter {
             name: decode(name)?.to_ascii_lowercase(),
             value: decode(value)?,
-            raw: format!("{name}={value}"),
+            raw: format!("{}={value}", name.to_ascii_lowercase()),
         };
         // sqlx joins PostgreSQL's `options`.
         let name = &parameter.name;
