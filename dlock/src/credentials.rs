@@ -18,6 +18,8 @@ use crate::store_error::StoreError;
 
 /// How long a connect waits for the callback. A later answer is kept for the next connect.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// The same, if an earlier answer is still valid. A renewal may be waiting.
+const SHORT_PATIENCE: Duration = Duration::from_secs(2);
 /// When a call that is still pending is dropped, so that the callback can be asked again.
 const CALL_LIMIT: Duration = Duration::from_secs(30);
 /// How many connects may wait for a callback that blocks its thread.
@@ -143,12 +145,17 @@ impl Provider {
     pub async fn ask(&self) -> Answer {
         let (request, answer) = oneshot::channel();
         let _ = self.requests.try_send(request);
-        let answer = match timeout(PATIENCE, answer).await {
+        let patience = self.last_answer().map_or(PATIENCE, |_| SHORT_PATIENCE);
+        let answer = match timeout(patience, answer).await {
             Ok(answer) => answer.unwrap_or_else(|_| Err(failure("cannot be called"))),
             Err(_) => Err(too_slow()),
         };
+        answer.or_else(|error| self.last_answer().ok_or(error))
+    }
+
+    fn last_answer(&self) -> Option<Credentials> {
         let is_valid = |last: &Credentials| last.expires.is_none_or(|end| Instant::now() < end);
-        answer.or_else(|error| locked(&self.latest).clone().filter(is_valid).ok_or(error))
+        locked(&self.latest).clone().filter(is_valid)
     }
 }
 

@@ -16,6 +16,7 @@ macro_rules! pages {
 pages! {
     readme: "README.md",
     custom_stores: "docs/custom-stores.md",
+    connecting: "docs/connecting.md",
     etcd: "docs/etcd.md",
     getting_started: "docs/getting-started.md",
     guards: "docs/guards.md",

@@ -71,8 +71,10 @@ impl ClientBuilder {
     /// ```
     ///
     /// The callback runs on a thread and a Tokio runtime of its own, one call at a time. If it fails, panics
-    /// or takes over 5 s, its last answer is used until that expires; without one, the store counts as
-    /// unavailable. A store that has no login, such as `memory://` or a backend of your own, never calls it.
+    /// or takes over 2 s, its last answer is used until that expires. Without one, dlock waits 5 s, and then
+    /// counts the store as unavailable.
+    ///
+    /// A store that has no login, such as `memory://` or a backend of your own, never calls it.
     pub fn credentials<E: Display>(
         mut self,
         callback: impl AsyncFn() -> Result<Credentials, E> + Send + Sync + 'static,

@@ -6,7 +6,7 @@ use dlock::Client;
 use dlock_tests::certs::Certs;
 use dlock_tests::proxy::{Direction, Proxy};
 use dlock_tests::servers::ensemble::{self, Ensemble};
-use dlock_tests::servers::redis::{RedisConfig, RedisServer};
+use dlock_tests::servers::redis::{RedisCluster, RedisConfig, RedisSentinel, RedisServer, RedlockNodes};
 use dlock_tests::servers::sql::{Engine, Setup, SqlServer};
 use dlock_tests::servers::zookeeper::ZooKeeper;
 use futures_util::future::join_all;
@@ -16,10 +16,13 @@ const ONE_WAY: Duration = Duration::from_millis(225);
 async fn expect_locks_from_afar(url: String, port: u16) {
     let link = Proxy::start(port);
     link.delay(Direction::Both, ONE_WAY);
-    let url = url.replace(&format!(":{port}"), &format!(":{}", link.port()));
+    expect_a_cycle(&url.replace(&format!(":{port}"), &format!(":{}", link.port()))).await;
+}
+
+async fn expect_a_cycle(url: &str) {
     let cycle = async {
-        let client = Client::connect(&url).await?;
-        client.mutex(link.port().to_string()).lock().await?.unlock().await
+        let client = Client::connect(url).await?;
+        client.mutex(fastrand::u64(..).to_string()).lock().await?.unlock().await
     };
     cycle.await.unwrap_or_else(|error| panic!("{url}: {error}"));
 }
@@ -51,6 +54,21 @@ async fn mysql() {
 async fn redis() {
     let server = RedisServer::start_with(&RedisConfig::default().tls().password("secret"));
     expect_locks_from_afar(server.url() + "&db=1", server.port()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn redis_deployments() {
+    let config = RedisConfig::default().tls().password("secret").proxied();
+    let cluster = RedisCluster::start(&config, 0);
+    let sentinel = RedisSentinel::start(&config, 1);
+    let redlock = RedlockNodes::start(&config, 3);
+    let servers = [&cluster.nodes, &sentinel.servers, &sentinel.sentinels, &redlock.nodes];
+    for server in servers.into_iter().flatten() {
+        server.link().delay(Direction::Both, ONE_WAY);
+    }
+    let urls = [cluster.url(), sentinel.url(), redlock.url()];
+    join_all(urls.iter().map(|url| expect_a_cycle(url))).await;
 }
 
 async fn ensemble<E: Ensemble>(prepare: impl FnOnce(&E)) {

@@ -57,12 +57,14 @@ const MODE_PARAMETERS: &[(&str, Values)] = &[
         (r#"{"rejectunauthorized":true}"#, VerifyFull), (r#"{"rejectunauthorized":false}"#, Unverified),
     ]),
     ("usessl", &[("true", Require), ("false", Disable)]),
+    ("verifyservercertificate", &[("true", VerifyCa), ("false", Prefer)]),
     // Prisma
     ("sslaccept", &[("strict", VerifyFull), ("accept-invalid-certs", Unverified)]),
     // Go's MySQL driver
     ("tls", &[("true", VerifyFull), ("skip-verify", Unverified), ("preferred", Prefer), ("false", Disable)]),
     // go-redis and redis-py
     ("skip_verify", &[("true", Unverified), ("false", VerifyFull)]),
+    ("ssl_check_hostname", &[("true", VerifyFull), ("false", Prefer)]),
     ("ssl_cert_reqs", &[
         ("required", VerifyFull), ("cert-required", VerifyFull), ("optional", VerifyFull),
         ("none", Unverified), ("cert-none", Unverified),

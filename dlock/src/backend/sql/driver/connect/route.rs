@@ -63,16 +63,18 @@ impl Route {
         })
     }
 
+    /// The tunnel leads only to servers on TCP.
     pub async fn open<'a, T, F: Future<Output = sqlx::Result<T>>>(
         &'a self,
+        is_tcp: bool,
         direct: impl Future<Output = sqlx::Result<T>>,
         tunneled: impl FnOnce(&'a Connector) -> F,
     ) -> sqlx::Result<T> {
         #[cfg(all(unix, feature = "tls"))]
         let connector = self.connector.as_ref();
         #[cfg(not(all(unix, feature = "tls")))]
-        let connector = None;
-        let Some(connector) = connector else {
+        let connector: Option<&Connector> = None;
+        let Some(connector) = connector.filter(|_| is_tcp) else {
             return direct.await;
         };
         if !self.uses_tunnel.load(Relaxed) {

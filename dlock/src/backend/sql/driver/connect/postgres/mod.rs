@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 use sqlx::postgres::{PgConnectOptions, PgListener, PgPoolOptions, PgRow};
 use sqlx::{ConnectOptions, Executor, PgConnection, Row};
 
-use self::url::{Server, Settings};
+use self::url::{Server, Settings, is_socket};
 use super::route::{self, Connector, Route};
 use crate::backend::race::first_to_connect;
 use crate::backend::{REQUEST_TIMEOUT, StoreError, StoreUrl};
@@ -57,9 +57,10 @@ impl Postgres {
             if let Some(password) = &secret.password {
                 options = options.password(password);
             }
+            let is_tcp = !is_socket(&options);
             let direct = S::open(options.clone());
             let tunneled = |connector| self.tunneled(connector, &servers[index], options);
-            let mut session = self.route.open(direct, tunneled).await?;
+            let mut session = self.route.open(is_tcp, direct, tunneled).await?;
             if servers.len() > 1
                 && session
                     .ask("SHOW transaction_read_only")

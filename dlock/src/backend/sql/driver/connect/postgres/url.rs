@@ -14,7 +14,7 @@ use crate::backend::tls::{Mode, Parameters, Tls};
 use crate::backend::url::invalid;
 use crate::backend::{StoreError, StoreUrl};
 
-/// These change neither where the locks are nor how safe the connection is.
+/// None of these is a demand for security. Like sqlx, dlock finds its table without the ones that name a schema.
 #[rustfmt::skip]
 const IGNORED: &[&str] = &[
     // libpq
@@ -231,13 +231,17 @@ fn take_tls(url: &mut StoreUrl, binds_channel: bool) -> Result<Tls, StoreError> 
     parameters.for_database(mode)
 }
 
+pub fn is_socket(options: &PgConnectOptions) -> bool {
+    options.get_socket().is_some() || options.get_host().starts_with('/')
+}
+
 fn with_tls(
     options: PgConnectOptions,
     tls: &Tls,
     binds_channel: bool,
 ) -> Result<PgConnectOptions, StoreError> {
     // As in libpq: PostgreSQL has no TLS on a socket.
-    if options.get_socket().is_some() || options.get_host().starts_with('/') {
+    if is_socket(&options) {
         return match binds_channel || tls.server_name.is_some() {
             true => Err(invalid(
                 "names a Unix socket, which has no TLS to bind a login to or check a name on",
