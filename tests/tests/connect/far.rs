@@ -61,7 +61,7 @@ async fn redis() {
 async fn redis_deployments() {
     let config = RedisConfig::default().tls().password("secret").proxied();
     let cluster = RedisCluster::start(&config, 0);
-    let sentinel = RedisSentinel::start(&config, 1);
+    let sentinel = RedisSentinel::start(&config, 0);
     let redlock = RedlockNodes::start(&config, 3);
     let servers = [&cluster.nodes, &sentinel.servers, &sentinel.sentinels, &redlock.nodes];
     for server in servers.into_iter().flatten() {
