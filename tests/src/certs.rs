@@ -48,11 +48,18 @@ impl Certs {
     pub fn self_signed_with(arguments: &[&str]) -> Self {
         let certs = Self::generate().with_one_certificate();
         let mut openssl = Command::new(find_program("openssl"));
-        openssl.args(["req", "-x509", "-nodes", "-subj", "/CN=store"]).args(arguments);
-        openssl.arg("-keyout").arg(&certs.server_key).arg("-out").arg(&certs.ca);
+        openssl
+            .args(["req", "-x509", "-nodes", "-subj", "/CN=store"])
+            .args(arguments);
+        openssl
+            .arg("-keyout")
+            .arg(&certs.server_key)
+            .arg("-out")
+            .arg(&certs.ca);
         let output = openssl.output().expect("run openssl");
         assert!(output.status.success(), "{output:?}");
-        fs::set_permissions(&certs.server_key, Permissions::from_mode(0o644)).expect("open the key");
+        fs::set_permissions(&certs.server_key, Permissions::from_mode(0o644))
+            .expect("open the key");
         certs
     }
 
@@ -105,8 +112,7 @@ impl Certs {
                 write(&format!("{name}.key"), key.serialize_pem()),
             )
         };
-        let (server_cert, server_key) =
-            issue("server", params("localhost", hosts));
+        let (server_cert, server_key) = issue("server", params("localhost", hosts));
         let (client_cert, client_key) = issue("client", params("dlock", &["dlock"]));
         Self {
             ca: write("ca.pem", authority.pem()),

@@ -7,8 +7,17 @@ const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
 fn cargo(arguments: &[&str], folder: impl AsRef<std::path::Path>) -> String {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
-    let output = cargo.args(arguments).arg("--offline").current_dir(folder).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let output = cargo
+        .args(arguments)
+        .arg("--offline")
+        .current_dir(folder)
+        .output()
+        .unwrap();
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     String::from_utf8(output.stdout).unwrap()
 }
 
@@ -28,7 +37,11 @@ fn only_the_sqlite_feature_constrains_a_projects_sqlite() {
     );
     fs::write(project.path().join("Cargo.toml"), manifest).unwrap();
     fs::write(project.path().join("build.rs"), "").unwrap();
-    fs::copy(format!("{ROOT}/Cargo.lock"), project.path().join("Cargo.lock")).unwrap();
+    fs::copy(
+        format!("{ROOT}/Cargo.lock"),
+        project.path().join("Cargo.lock"),
+    )
+    .unwrap();
     cargo(&["update", "--workspace"], &project);
     let resolved = fs::read_to_string(project.path().join("Cargo.lock")).unwrap();
     assert!(resolved.contains("sqlx-postgres") && !resolved.contains("libsqlite3-sys"));
@@ -36,9 +49,18 @@ fn only_the_sqlite_feature_constrains_a_projects_sqlite() {
 
 #[test]
 fn the_first_example_builds_only_its_own_stores() {
-    let crates = cargo(&["tree", "--locked", "--edges=normal,build", "--prefix=none"], ROOT);
+    let crates = cargo(
+        &["tree", "--locked", "--edges=normal,build", "--prefix=none"],
+        ROOT,
+    );
     assert!(crates.contains("dlock-examples") && crates.contains("sqlx-sqlite"));
-    for unused in ["sqlx-postgres", "sqlx-mysql", "zookeeper-client", "rustls", "tonic"] {
+    for unused in [
+        "sqlx-postgres",
+        "sqlx-mysql",
+        "zookeeper-client",
+        "rustls",
+        "tonic",
+    ] {
         assert!(!crates.contains(unused), "{unused}");
     }
 }

@@ -25,12 +25,23 @@ async fn holds_survive_a_rotation(url: &str, link: &Proxy, rotate: impl AsyncFnO
     fs::write(&file, "first\n").unwrap();
     let from_file = with(url, &format!("password_file={}", file.display()));
     let source = file.clone();
-    let callback = async move || fs::read_to_string(&source).map(|text| Credentials::new(text.trim()));
-    let from_callback = Client::builder(without_grace(&from_file).replace(&format!("password_file={}", file.display()), ""));
-    let clients = [connect(&from_file).await, from_callback.credentials(callback).connect().await.unwrap()];
+    let callback =
+        async move || fs::read_to_string(&source).map(|text| Credentials::new(text.trim()));
+    let from_callback = Client::builder(without_grace(url));
+    let clients = [
+        connect(&from_file).await,
+        from_callback.credentials(callback).connect().await.unwrap(),
+    ];
     let mut guards = Vec::new();
     for (key, client) in clients.iter().enumerate() {
-        guards.push(client.mutex(key.to_string()).lease(LEASE).lock().await.unwrap());
+        guards.push(
+            client
+                .mutex(key.to_string())
+                .lease(LEASE)
+                .lock()
+                .await
+                .unwrap(),
+        );
     }
 
     // The file lags, so the clients are refused for a moment.
@@ -48,17 +59,26 @@ async fn holds_survive_a_rotation(url: &str, link: &Proxy, rotate: impl AsyncFnO
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn redis_rotation() {
-    let server = RedisServer::start_with(&RedisConfig::default().user("app", "first", "~* &* +@all"));
+    let server =
+        RedisServer::start_with(&RedisConfig::default().user("app", "first", "~* &* +@all"));
     let link = Proxy::start(server.port());
     let rotate = async || server.call(&["ACL", "SETUSER", "app", "resetpass", ">second"]);
-    holds_survive_a_rotation(&format!("redis://app@127.0.0.1:{}", link.port()), &link, rotate).await;
+    holds_survive_a_rotation(
+        &format!("redis://app@127.0.0.1:{}", link.port()),
+        &link,
+        rotate,
+    )
+    .await;
 }
 
 async fn database_rotation(engine: Engine, create: &str, change: &str) {
     let server = SqlServer::start(engine);
     server.execute(create).await;
     let link = Proxy::start(server.port());
-    let url = server.url_through(link.port()).replace("postgres@", "app@").replace("root@", "app@");
+    let url = server
+        .url_through(link.port())
+        .replace("postgres@", "app@")
+        .replace("root@", "app@");
     holds_survive_a_rotation(&url, &link, async || server.execute(change).await).await;
 }
 
@@ -73,7 +93,12 @@ async fn postgres_rotation() {
 #[ignore = "needs mysqld"]
 async fn mysql_rotation() {
     let create = "CREATE USER app IDENTIFIED BY 'first'; GRANT ALL ON dlock.* TO app";
-    database_rotation(Engine::MySql, create, "ALTER USER app IDENTIFIED BY 'second'").await;
+    database_rotation(
+        Engine::MySql,
+        create,
+        "ALTER USER app IDENTIFIED BY 'second'",
+    )
+    .await;
 }
 
 #[cfg(feature = "etcd")]
@@ -90,13 +115,22 @@ async fn etcd_rotation_and_turning_authentication_on() {
         etcd.run_ctl(&["user", "grant-role", user, "root"]);
     }
     etcd.run_ctl(&["auth", "enable"]);
-    early.mutex("later").lock().await.unwrap().unlock().await.unwrap();
+    early
+        .mutex("later")
+        .lock()
+        .await
+        .unwrap()
+        .unlock()
+        .await
+        .unwrap();
     guard.unlock().await.unwrap();
     early.close().await;
 
     let rotate = async || {
         let options = etcd_client::ConnectOptions::new().with_user("root", "first");
-        let mut root = etcd_client::Client::connect([etcd.hosts()], Some(options)).await.unwrap();
+        let mut root = etcd_client::Client::connect([etcd.hosts()], Some(options))
+            .await
+            .unwrap();
         root.user_change_password("app", "second").await.unwrap();
     };
     holds_survive_a_rotation(&url, &link, rotate).await;
@@ -122,7 +156,9 @@ async fn an_open_redis_connection_logs_in_again_before_its_token_expires() {
     let calls = Arc::new(AtomicUsize::new(0));
     let callback = async move || {
         Ok::<_, Infallible>(match calls.fetch_add(1, SeqCst) {
-            0 => Credentials::new("a").user("one").expires_in(Duration::from_secs(4)),
+            0 => Credentials::new("a")
+                .user("one")
+                .expires_in(Duration::from_secs(4)),
             _ => Credentials::new("b").user("two"),
         })
     };
@@ -130,7 +166,10 @@ async fn an_open_redis_connection_logs_in_again_before_its_token_expires() {
     let _client = builder.credentials(callback).connect().await.unwrap();
     let list = || server.call::<String>(&["CLIENT", "LIST"]);
     let clients = list();
-    let first = clients.lines().find(|line| line.contains("user=one")).unwrap();
+    let first = clients
+        .lines()
+        .find(|line| line.contains("user=one"))
+        .unwrap();
     let id = first.split_inclusive(' ').next().unwrap();
     let has_changed = |line: &str| line.starts_with(id) && line.contains("user=two");
     eventually("a new AUTH", async || list().lines().any(has_changed)).await;
@@ -156,9 +195,15 @@ async fn a_callback_that_fails_panics_or_blocks_costs_no_hold() {
         }
         Ok(Credentials::new("secret"))
     };
-    let client = Client::builder(url).credentials(callback).connect_lazy().unwrap();
+    let client = Client::builder(url)
+        .credentials(callback)
+        .connect_lazy()
+        .unwrap();
     let error = client.ping().await.unwrap_err();
-    assert!(matches!(error, Error::Unavailable { .. }) && error.to_string().contains("sealed"), "{error}");
+    assert!(
+        matches!(error, Error::Unavailable { .. }) && error.to_string().contains("sealed"),
+        "{error}"
+    );
 
     phase.store(1, SeqCst);
     let guard = client.mutex("order").lock().await.unwrap();
@@ -166,7 +211,8 @@ async fn a_callback_that_fails_panics_or_blocks_costs_no_hold() {
         phase.store(next, SeqCst);
         let connections = link.accepted_connections();
         link.cut();
-        let is_back = async || client.ping().await.is_ok() && link.accepted_connections() > connections;
+        let is_back =
+            async || client.ping().await.is_ok() && link.accepted_connections() > connections;
         eventually("a new connection", is_back).await;
     }
     guard.unlock().await.unwrap();
@@ -177,13 +223,19 @@ async fn a_callback_that_fails_panics_or_blocks_costs_no_hold() {
 async fn a_password_file_that_is_of_no_use_is_named_as_the_cause() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("password");
-    let url = format!("postgres://app@127.0.0.1:1?password_file={}", file.display());
+    let url = format!(
+        "postgres://app@127.0.0.1:1?password_file={}",
+        file.display()
+    );
     expect_refusal(&url, "password file cannot be used: No such file").await;
     for (contents, cause) in [("\n".to_owned(), "empty"), ("x".repeat(70_000), "64 KiB")] {
         fs::write(&file, contents).unwrap();
         expect_refusal(&url, cause).await;
     }
     let callback = async || Ok::<_, Infallible>(Credentials::new("s3cret"));
-    assert_refusal(Client::builder(url).credentials(callback).connect_lazy(), "use one of them");
+    assert_refusal(
+        Client::builder(url).credentials(callback).connect_lazy(),
+        "use one of them",
+    );
     assert!(!format!("{:?}", Credentials::new("s3cret")).contains("s3cret"));
 }

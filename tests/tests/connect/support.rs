@@ -16,9 +16,7 @@ pub async fn connect(url: &str) -> Client {
 }
 
 pub fn without_grace(url: &str) -> String {
-    let quick = with(url, "grace=0s");
-    let has_grace = Client::builder(&quick).connect_lazy().is_ok();
-    if has_grace { quick } else { url.into() }
+    with(url, "grace=0s")
 }
 
 pub async fn expect_working_locks(url: &str) {
@@ -33,7 +31,10 @@ pub async fn expect_working_locks(url: &str) {
 pub fn assert_refusal<T: std::fmt::Debug>(outcome: Result<T, Error>, cause: &str) {
     let error = outcome.expect_err(cause);
     let is_named = error.to_string().contains(cause);
-    assert!(matches!(error, Error::Config { .. }) && is_named, "{cause}: {error:?}");
+    assert!(
+        matches!(error, Error::Config { .. }) && is_named,
+        "{cause}: {error:?}"
+    );
 }
 
 pub async fn expect_refusal(url: &str, cause: &str) {

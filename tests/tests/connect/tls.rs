@@ -29,14 +29,22 @@ async fn expect_only_it_is_trusted(url: &str, self_signed: &Certs) {
 async fn expect_the_name_is_checked(url: &str, certs: &Certs) {
     let url = with(url, &trust(certs));
     expect_refusal(&url, "not valid for name").await;
-    expect_refusal(&with(&url, "tls_server_name=other.test"), "not valid for name").await;
+    expect_refusal(
+        &with(&url, "tls_server_name=other.test"),
+        "not valid for name",
+    )
+    .await;
     expect_working_locks(&with(&url, "tls_server_name=store.test")).await;
     expect_working_locks(&with(&url, "tls_verify=ca")).await;
 }
 
 fn redis(certs: Certs) -> (RedisServer, String) {
     let server = RedisServer::start_with(&RedisConfig::default().tls_with(certs));
-    let url = format!("rediss://127.0.0.1:{}?{}", server.port(), identity(server.certs()));
+    let url = format!(
+        "rediss://127.0.0.1:{}?{}",
+        server.port(),
+        identity(server.certs())
+    );
     (server, url)
 }
 
@@ -45,7 +53,9 @@ fn redis(certs: Certs) -> (RedisServer, String) {
 async fn redis_servers() {
     let (server, url) = redis(Certs::self_signed());
     expect_only_it_is_trusted(&url, server.certs()).await;
-    dlock::Client::connect(format!("{url}#insecure")).await.unwrap();
+    dlock::Client::connect(format!("{url}#insecure"))
+        .await
+        .unwrap();
     let (server, url) = redis(Certs::for_hosts(&["store.test"]));
     expect_the_name_is_checked(&url, server.certs()).await;
 }
@@ -71,7 +81,13 @@ async fn a_cluster_announces_addresses_under_a_certificate_for_its_name() {
 }
 
 fn database(engine: Engine, certs: &Certs) -> SqlServer {
-    SqlServer::start_with(engine, Setup { tls: Some(certs), ..Setup::default() })
+    SqlServer::start_with(
+        engine,
+        Setup {
+            tls: Some(certs),
+            ..Setup::default()
+        },
+    )
 }
 
 async fn databases(engine: Engine) {
@@ -79,11 +95,20 @@ async fn databases(engine: Engine) {
     let server = database(engine, &certs);
     expect_only_it_is_trusted(&server.url(), &certs).await;
     let (administrator, create) = match engine {
-        Engine::MySql => ("root@", "CREATE USER app IDENTIFIED BY 'secret' REQUIRE SSL; GRANT ALL ON dlock.* TO app"),
-        _ => ("postgres@", "CREATE ROLE app LOGIN SUPERUSER PASSWORD 'secret'"),
+        Engine::MySql => (
+            "root@",
+            "CREATE USER app IDENTIFIED BY 'secret' REQUIRE SSL; GRANT ALL ON dlock.* TO app",
+        ),
+        _ => (
+            "postgres@",
+            "CREATE ROLE app LOGIN SUPERUSER PASSWORD 'secret'",
+        ),
     };
     server.execute(create).await;
-    let url = with(&server.url().replace(administrator, "app:secret@"), &trust(&certs));
+    let url = with(
+        &server.url().replace(administrator, "app:secret@"),
+        &trust(&certs),
+    );
     expect_refusal(&url.replace("secret", "wrong"), "app").await;
     expect_working_locks(&url).await;
 
@@ -104,8 +129,16 @@ async fn mysql_servers() {
 }
 
 fn ensemble<E: Ensemble>(certs: &Certs) -> (E, String) {
-    let servers = E::start(ensemble::Setup { certs: Some(certs), ..ensemble::Setup::SINGLE });
-    let url = format!("{}s://127.0.0.1:{}?{}", E::SCHEME, servers.members()[0].tls_port, identity(certs));
+    let servers = E::start(ensemble::Setup {
+        certs: Some(certs),
+        ..ensemble::Setup::SINGLE
+    });
+    let url = format!(
+        "{}s://127.0.0.1:{}?{}",
+        E::SCHEME,
+        servers.members()[0].tls_port,
+        identity(certs)
+    );
     (servers, url)
 }
 

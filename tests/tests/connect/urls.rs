@@ -56,7 +56,11 @@ fn the_urls_of_other_clients_are_accepted() {
     }
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("locks.db");
-    parse(&format!("sqlite:{}?mode=rwc&cache=shared&immutable=false", file.display())).unwrap();
+    parse(&format!(
+        "sqlite:{}?mode=rwc&cache=shared&immutable=false",
+        file.display()
+    ))
+    .unwrap();
 }
 
 #[test]
@@ -72,18 +76,48 @@ fn a_misspelling_or_a_demand_that_cannot_be_met_is_refused() {
         ("rediss://HOST?ssl=false", "turns TLS off"),
         ("redis://HOST?ssl=true", "rediss://"),
         ("redis://%2Fnowhere", "a path for a host"),
-        ("redis://:p@HOST?password_file=a", "both a password and a password file"),
-        ("postgres://HOST?sslmode=disable&sslaccept=strict", "turns TLS off"),
-        ("postgres://HOST?sslmode=prefer&tls_server_name=a", "without TLS"),
-        ("postgres://HOST?sslmode=disable&channel_binding=require", "needs TLS"),
-        ("postgres://%2Fnowhere?channel_binding=require", "Unix socket"),
-        ("postgres://HOST?channel_binding=yes", "require, prefer or disable"),
-        ("postgres://HOST?require_auth=scram-sha-256", "channel_binding=require"),
+        (
+            "redis://:p@HOST?password_file=a",
+            "both a password and a password file",
+        ),
+        (
+            "postgres://HOST?sslmode=disable&sslaccept=strict",
+            "turns TLS off",
+        ),
+        (
+            "postgres://HOST?sslmode=prefer&tls_server_name=a",
+            "without TLS",
+        ),
+        (
+            "postgres://HOST?sslmode=disable&channel_binding=require",
+            "needs TLS",
+        ),
+        (
+            "postgres://%2Fnowhere?channel_binding=require",
+            "Unix socket",
+        ),
+        (
+            "postgres://HOST?channel_binding=yes",
+            "require, prefer or disable",
+        ),
+        (
+            "postgres://HOST?require_auth=scram-sha-256",
+            "channel_binding=require",
+        ),
         ("postgres://HOST?gssencmode=require", "GSSAPI"),
         ("postgres://HOST?sslcrl=a", "revocation"),
-        ("postgres://HOST?ssl_min_protocol_version=TLSv1.3", "TLS 1.2"),
-        ("postgres://HOST?target_session_attrs=standby", "only a primary"),
-        ("postgres://?host=127.0.0.1,127.0.0.2&port=1,2,3", "one port or one for each"),
+        (
+            "postgres://HOST?ssl_min_protocol_version=TLSv1.3",
+            "TLS 1.2",
+        ),
+        (
+            "postgres://HOST?target_session_attrs=standby",
+            "only a primary",
+        ),
+        (
+            "postgres://?host=127.0.0.1,127.0.0.2&port=1,2,3",
+            "one port or one for each",
+        ),
         ("postgres://HOST?port=many", "`port`"),
         ("postgres://HOST?sslcert=a&tls_cert=b", "mean the same"),
         ("mysql://HOST,HOST", "one host"),
@@ -128,7 +162,11 @@ async fn a_report_of_an_error_says_its_cause_once() {
         assert_eq!(report.matches("Connection refused").count(), 1, "{report}");
     }
     let error = anyhow::Error::from(parse("redis://HOST?prefx=a").unwrap_err());
-    assert_eq!(format!("{error:#}").matches("prefx").count(), 1, "{error:#}");
+    assert_eq!(
+        format!("{error:#}").matches("prefx").count(),
+        1,
+        "{error:#}"
+    );
 }
 
 #[test]

@@ -95,7 +95,8 @@ impl MySql {
         let (options, password) = (&options, secret.password.as_deref().unwrap_or_default());
         let connect = |_| {
             let tunneled = move |connector| tunneled(connector, options, password);
-            self.route.open(options.get_socket().is_none(), options.connect(), tunneled)
+            self.route
+                .open(options.get_socket().is_none(), options.connect(), tunneled)
         };
         let connected = first_to_connect(1, 0, REQUEST_TIMEOUT, connect).await;
         connected.map_err(route::most_telling)
