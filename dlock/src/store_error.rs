@@ -14,6 +14,7 @@ pub struct StoreError(Arc<Details>);
 #[derive(Debug)]
 struct Details {
     kind: StoreErrorKind,
+    is_overload: bool,
     message: String,
     source: Option<Box<dyn Error + Send + Sync>>,
 }
@@ -56,6 +57,25 @@ impl StoreError {
         Self::new(StoreErrorKind::Unsupported, message.into(), None)
     }
 
+    /// A failure of kind [`Unavailable`](StoreErrorKind::Unavailable), of a store that answered that it
+    /// has too many clients at the moment.
+    pub fn overload(
+        message: impl Into<String>,
+        source: impl Error + Send + Sync + 'static,
+    ) -> Self {
+        Self(Arc::new(Details {
+            kind: StoreErrorKind::Unavailable,
+            is_overload: true,
+            message: message.into(),
+            source: Some(Box::new(source)),
+        }))
+    }
+
+    /// Whether this is an [`overload`](Self::overload), which shows that the store's address is right.
+    pub fn is_overload(&self) -> bool {
+        self.0.is_overload
+    }
+
     /// The failure of a request that got no answer.
     pub fn timed_out() -> Self {
         Self::unavailable("the store did not answer in time")
@@ -78,6 +98,7 @@ impl StoreError {
     ) -> Self {
         Self(Arc::new(Details {
             kind,
+            is_overload: false,
             message,
             source,
         }))

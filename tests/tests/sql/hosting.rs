@@ -149,6 +149,20 @@ async fn check_reads_the_engine_in_ansi_mode_and_fails_on_a_read_only_server() {
     assert!(error.contains("read-only"), "{error}");
 }
 
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs PostgreSQL"]
+async fn a_server_with_no_connection_to_spare_is_overloaded() {
+    let server = SqlServer::start(Engine::Postgres);
+    server
+        .execute("CREATE ROLE app LOGIN PASSWORD 'p' CONNECTION LIMIT 0")
+        .await;
+    let full = Client::connect(&server.url().replace("postgres@", "app:p@")).await;
+    assert!(
+        matches!(&full, Err(Error::Unavailable { source, .. }) if source.is_overload()),
+        "{full:?}"
+    );
+}
+
 #[tokio::test]
 async fn a_user_who_may_only_read_the_sqlite_file_leaves_nothing_behind() {
     const READER_URL: &str = "DLOCK_TEST_READER_URL";

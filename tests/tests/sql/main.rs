@@ -37,6 +37,7 @@ macro_rules! common_scenarios_and {
             setup::another_programs_table_is_refused,
             upkeep::fences_rise_across_a_sweep_with_a_clock_that_went_back,
             upkeep::a_running_client_sweeps_what_it_released,
+            upkeep::many_large_values_are_kept_at_once,
             upkeep::a_first_call_sweeps_a_neglected_table,
             upkeep::sweeps_that_race_acquires_fail_nobody,
             forgetting::an_emptied_or_dropped_table_has_no_second_holder,
@@ -99,5 +100,6 @@ mod sqlite {
     common_scenarios_and! { Sqlite:
         conformance::conforms,
         upkeep::check_tells_how_waiters_wake_and_what_a_crash_loses,
+        upkeep::an_idle_client_sweeps_a_value_that_has_expired,
     }
 }

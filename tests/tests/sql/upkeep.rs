@@ -3,10 +3,11 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use dlock::{Client, LossReason};
+use dlock::{Client, Error, LossReason, Once};
 use dlock_tests::servers::sql::Engine;
 use futures_util::future::join_all;
 use sqlx::AssertSqlSafe;
+use tokio::sync::Barrier;
 use tokio::time::{sleep, timeout};
 
 use crate::support::{PATIENCE, Table, shared_server, until, warm_up, weaknesses};
@@ -73,6 +74,37 @@ pub async fn a_running_client_sweeps_what_it_released(engine: Engine) {
         }
     };
     timeout(PATIENCE, swept).await.unwrap();
+}
+
+pub async fn many_large_values_are_kept_at_once(engine: Engine) {
+    let table = Table::new(engine).with_default_grace();
+    let client = table.client().await;
+    let value = "'".repeat(250 << 10);
+    let all_running = Barrier::new(24);
+    let once = |index: usize| {
+        Once::new(index.to_string())
+            .client(&client)
+            .keep(PATIENCE * 10)
+    };
+    let body = async |_| {
+        all_running.wait().await;
+        Ok::<_, Error>(value.clone())
+    };
+    for kept in join_all((0..24).map(|index| once(index).run(body))).await {
+        assert!(kept.unwrap() == value);
+    }
+    assert!(once(23).get::<String>().await.unwrap() == Some(value));
+}
+
+pub async fn an_idle_client_sweeps_a_value_that_has_expired(engine: Engine) {
+    let table = Table::new(engine);
+    let client = table.client().await;
+    let once = Once::new("key")
+        .client(&client)
+        .keep(Duration::from_millis(500));
+    once.run(async |_| Ok::<_, Error>(1)).await.unwrap();
+    assert!(table.cell("lock:key", "fence").await.is_some());
+    until(async || table.cell("lock:key", "fence").await.is_none()).await;
 }
 
 pub async fn a_first_call_sweeps_a_neglected_table(engine: Engine) {

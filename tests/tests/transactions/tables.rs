@@ -65,7 +65,7 @@ pub async fn formats_are_pinned(db: Db) {
     else {
         panic!("`accounts` is not a table of fences");
     };
-    let docs = include_str!("../../../docs/transactions.md").split_whitespace();
+    let docs = include_str!("../../../docs/reference/sql.md").split_whitespace();
     let statement = statement
         .replace(['"', '`'], "")
         .replace("accounts", "dlock_fences");

@@ -17,6 +17,8 @@ pub enum Cause {
     Preparation,
     /// The SQLite file was deleted or replaced.
     Displaced,
+    /// The server takes no more connections.
+    Full,
     /// A setting, a password or a permission.
     Config,
     Outage,
@@ -57,7 +59,10 @@ impl Failure {
             #[allow(unreachable_patterns, reason = "the others depend on features")]
             _ => message,
         };
-        let error = StoreError::with_source(kind, message, error);
+        let error = match cause {
+            Cause::Full => StoreError::overload(message, error),
+            _ => StoreError::with_source(kind, message, error),
+        };
         Self { cause, error }
     }
 
@@ -81,6 +86,8 @@ fn postgres_cause(error: &dyn DatabaseError) -> Cause {
     let refused = ["authentication failed", "no such database", "no such user"];
     match &*error.code().unwrap_or_default() {
         "42P01" => Cause::MissingTable,
+        "53300" => Cause::Full,
+        "08P01" if error.message().contains("max_client_conn") => Cause::Full,
         "26000" | "42P05" => Cause::Preparation,
         // Two clients are making the table at once.
         "23505" | "42P07" | "42710" => Cause::Contention,
@@ -96,8 +103,7 @@ fn mysql_cause(error: &dyn DatabaseError) -> Cause {
         "1412" => Cause::Contention,
         // The server has no room for a prepared statement, or a proxy does not carry them.
         "1047" | "1243" | "1295" | "1461" => Cause::Preparation,
-        // Too many connections.
-        "1203" | "1226" => Cause::Outage,
+        "1040" | "1203" | "1226" => Cause::Full,
         // The host, the table's columns, the binary log's format, or the lack of TLS is refused.
         "1130" | "1364" | "1665" | "3159" => Cause::Config,
         _ => standard_cause(&error.code().unwrap_or_default()),

@@ -184,7 +184,7 @@ impl Driver {
         };
         match cause {
             Cause::Contention | Cause::Displaced => Ok(false),
-            Cause::Outage | Cause::Preparation => Err(error),
+            Cause::Outage | Cause::Full | Cause::Preparation => Err(error),
             Cause::Config | Cause::MissingTable => Err(StoreError::with_source(
                 error.kind(),
                 format!(
@@ -217,7 +217,7 @@ impl Driver {
                     .await
                     .is_ok()
             }
-            Err(Cause::Config | Cause::Outage | Cause::Displaced) => false,
+            Err(Cause::Config | Cause::Outage | Cause::Full | Cause::Displaced) => false,
         };
         if sound {
             if connection.ability != Ability::Scripts || !self.own_sessions.load(Relaxed) {

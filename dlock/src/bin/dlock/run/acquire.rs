@@ -30,6 +30,9 @@ pub async fn acquire(client: &Client, options: &Run) -> Result<Option<Hold>, Err
         match Hold::take(client, options, NO_WAIT).await {
             Err(busy @ Error::Busy { .. }) => break busy,
             Err(outage @ Error::Unavailable { .. }) if options.wait.is_some() => break outage,
+            Err(Error::Unavailable { key, source }) if source.is_overload() => {
+                break Error::Unavailable { key, source };
+            }
             // A crowd that starts at once can make the store slow to answer one of them.
             Err(Error::Unavailable { .. }) if !hasty && tries < FIRST_TRIES => {}
             settled => return settled,
