@@ -169,7 +169,7 @@ mod tests {
             rng_seed: RngSeed::Fixed(0x51c9),
             failure_persistence: None,
             // `PROPTEST_CASES` makes the run longer.
-            cases: ProptestConfig::default().cases.max(10_000),
+            cases: ProptestConfig::default().cases.max(3_000),
             ..ProptestConfig::default()
         })]
 

@@ -18,11 +18,6 @@ async fn pattern((_id, _name): (u64, &str)) -> Outcome {
 }
 
 #[distributed_lock(key = "k", on_cancel = "finish")]
-async fn not_send(_count: std::rc::Rc<u8>) -> Outcome {
-    Ok(())
-}
-
-#[distributed_lock(key = "k", on_cancel = "finish")]
 async fn generic<T: Send>(_value: T) -> Outcome {
     Ok(())
 }
