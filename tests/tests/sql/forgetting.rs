@@ -51,7 +51,7 @@ impl Holder {
     }
 
     /// Has `rival` try the key, which must succeed. `heal` then lets the holder learn of its loss.
-    async fn is_succeeded_by(self, rival: &Client, heal: impl FnOnce()) {
+    async fn give_way_to(self, rival: &Client, heal: impl FnOnce()) {
         let mutex = rival.mutex("key");
         let ran = mutex.try_run(async |guard| Ok::<_, Error>((Instant::now(), guard.fence())));
         let (started, fence) = ran.await.unwrap().expect("a grace period is not `Busy`");
@@ -85,7 +85,7 @@ pub async fn an_emptied_or_dropped_table_has_no_second_holder(engine: Engine) {
         let table = Table::new(engine).with_default_grace();
         let (holder, rival) = (Holder::start(&table.url()).await, table.client().await);
         (table.server.execute(&format!("{statement} {}", table.name))).await;
-        holder.is_succeeded_by(&rival, || ()).await;
+        holder.give_way_to(&rival, || ()).await;
     };
     tokio::join!(wipe("DELETE FROM"), wipe("DROP TABLE"));
 }
@@ -98,7 +98,7 @@ pub async fn a_forced_key_has_no_second_holder(engine: Engine) {
     proxy.silence(Direction::Both);
     assert!(rival.force_unlock("key").await.unwrap());
     until(async || rival.holders("key").await.unwrap().is_empty()).await;
-    holder.is_succeeded_by(&rival, || mend(&proxy)).await;
+    holder.give_way_to(&rival, || mend(&proxy)).await;
 }
 
 /// A backup from before the grant is restored, marker and all.
@@ -120,7 +120,7 @@ pub async fn a_restore_has_no_second_holder(engine: Engine) {
         server.restart();
         mend(&proxy);
     }
-    holder.is_succeeded_by(&rival, || mend(&proxy)).await;
+    holder.give_way_to(&rival, || mend(&proxy)).await;
 }
 
 pub async fn a_hold_survives_a_restart_and_a_forced_neighbour(engine: Engine) {
@@ -176,7 +176,7 @@ pub async fn a_holder_keeps_fences_rising_across_a_wipe(engine: Engine) {
     assert!(holder.fence > ahead.unsigned_abs());
     (table.server.execute(&format!("DELETE FROM {}", table.name))).await;
     until(async || holder.task.is_finished()).await;
-    holder.is_succeeded_by(&table.client().await, || ()).await;
+    holder.give_way_to(&table.client().await, || ()).await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -198,7 +198,7 @@ async fn a_deleted_or_replaced_sqlite_file_has_no_second_holder() {
             fs::rename(file(".copy"), file("")).unwrap();
         }
         let rival = connect(&server.url()).await;
-        holder.is_succeeded_by(&rival, || ()).await;
+        holder.give_way_to(&rival, || ()).await;
         let _guard = rival.mutex("key").lock().await.unwrap();
         assert!(idle.mutex("key").try_lock().await.unwrap().is_none());
     };
@@ -240,7 +240,7 @@ async fn a_failover_to_a_stale_standby_has_no_second_holder() {
     standby.promote().await;
     let rival = connect(&table.url_through(standby.port())).await;
     proxy.retarget(standby.port());
-    holder.is_succeeded_by(&rival, || mend(&proxy)).await;
+    holder.give_way_to(&rival, || mend(&proxy)).await;
 }
 
 /// The second server stands for a replica that has the marker but not the hold. The first stays up,
@@ -269,7 +269,7 @@ async fn a_switchover_to_a_stale_mysql_has_no_second_holder() {
                 .execute("DELETE FROM locks; SET GLOBAL read_only = 0"),
         )
     };
-    holder.is_succeeded_by(&rival, rejoin).await;
+    holder.give_way_to(&rival, rejoin).await;
 }
 
 fn postgres_with_a_fake_clock() -> Table {
@@ -297,7 +297,7 @@ async fn a_clock_that_jumps_forward_makes_no_second_holder() {
                 .unwrap();
             sweeper.close().await;
         }
-        holder.is_succeeded_by(&table.client().await, || ()).await;
+        holder.give_way_to(&table.client().await, || ()).await;
     };
     tokio::join!(jump(false), jump(true));
 }
