@@ -52,6 +52,9 @@ local function acquire(lock, id, run)
     return { 'permits', lock.mode }
   end
   local queue, is_repeat = queue_of(lock), details_of(lock, id)
+  for _, place in ipairs(tonumber(mode) and queue or {}) do
+    if place.mode ~= mode and tonumber(place.mode) then return { 'permits', place.mode } end
+  end
   if run.action == 'try' and queue[1] and queue[1].owner == OTHERS then leave_queue(lock, OTHERS) end
   if replaced then
     local may_replace = mode == 'x' and lock.value and details_of(lock, 'dlock:' .. replaced .. HELD)

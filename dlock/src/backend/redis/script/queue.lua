@@ -127,9 +127,13 @@ end
 local function serve_queue(lock)
   local queue = queue_of(lock)
   local called = call_waiters(lock)
+  local first = queue[1]
   if lock.queue_changed and not importing then save_queue(lock) end
   if called and lock.count == 0 then
     layout.write(lock.name, RESERVED, CLAIM_TIME)
+  elseif lock.count == 0 and not lock.reserved and first and first.state == CALLED and first.owner ~= OTHERS then
+    -- Another reader has come and gone since this one was called.
+    layout.write(lock.name, RESERVED, first.expiry - now)
   elseif lock.reserved and not queue[1] then
     vacate(lock)
   elseif queue[1] and lock.value and state_of(lock.value) == HELD then
