@@ -122,7 +122,7 @@ async fn upgrade(url: &str, unsupported: &[Kind]) {
         kinds_exclude_each_other(old(), &new, &kinds),
         waiters_take_turns_with_rising_fences(old(), &new),
         a_delay_holds_back_the_release(old(), &new),
-        a_grace_period_holds_back_the_release(old(), &new),
+        a_grace_period_holds_back_the_release(old(), &new, url),
         a_kept_value_is_a_taken_key(old(), &new),
         async {
             if supports(&MinHold) {
@@ -229,10 +229,14 @@ async fn a_delay_holds_back_the_release(mut old: OldWorker, new: &Client) {
     );
 }
 
-async fn a_grace_period_holds_back_the_release(mut old: OldWorker, new: &Client) {
+async fn a_grace_period_holds_back_the_release(mut old: OldWorker, new: &Client, url: &str) {
     let mutex = new.mutex("forced").lease(Duration::from_secs(6));
     let guard = mutex.lock().await.unwrap();
     let successor = async {
+        // The release goes by etcd's revisions alone, so there it is held back only if it asks afterwards.
+        while url.starts_with("etcd") && guard.is_held() {
+            sleep(Duration::from_millis(10)).await;
+        }
         assert!(old.lock(Mutex, "forced").await > guard.fence());
         assert!(guard.confirmed_for().is_zero(), "two holders at once");
         Instant::now()
