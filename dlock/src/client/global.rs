@@ -86,6 +86,8 @@ fn install(client: Client, agree: impl Fn(&Client, &Client) -> bool) -> Result<(
             GLOBAL.store(Some(client.0));
             Ok(())
         }
+        // Its running bodies still need it, to re-enter their locks.
+        Some(old) if old.0.registry.is_draining() => Err(Error::closed(None)),
         Some(old) if !agree(&old, &client) => Err(Error::config(
             None,
             "the global client already has another URL or other defaults, from an earlier \

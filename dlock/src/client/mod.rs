@@ -208,7 +208,7 @@ impl Client {
             ..
         } = &*self.0;
         let own = match (paused, url) {
-            (Some(paused), Some(url)) if !registry.is_finished() => paused.current(url),
+            (Some(paused), Some(url)) => paused.current(url, registry),
             _ => Ok(None),
         };
         let own = own.map_err(|error| Error::from_store(None, error))?;

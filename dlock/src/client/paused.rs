@@ -17,7 +17,7 @@ pub(super) struct PausedRegistries(Mutex<Vec<(Id, Registry)>>);
 
 impl PausedRegistries {
     /// That of the current runtime, if its time is or has been paused.
-    pub fn current(&self, url: &StoreUrl) -> Result<Option<Registry>, StoreError> {
+    pub fn current(&self, url: &StoreUrl, main: &Registry) -> Result<Option<Registry>, StoreError> {
         let runtime = Handle::try_current().ok();
         let can_pause = |runtime: &Handle| runtime.runtime_flavor() == RuntimeFlavor::CurrentThread;
         let Some(runtime) = runtime.filter(can_pause) else {
@@ -27,7 +27,7 @@ impl PausedRegistries {
         if let Some((_, registry)) = registries.iter().find(|(id, _)| *id == runtime.id()) {
             return Ok(Some(registry.clone()));
         }
-        if !is_paused() {
+        if !is_paused() || main.is_finished() {
             return Ok(None);
         }
         let open = |context| backend::open(url.clone(), context);

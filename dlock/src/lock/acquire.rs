@@ -24,6 +24,10 @@ const MANY_KEYS: usize = 8;
 /// How long it keeps keys out of order while none is granted. That doubles each time, up to the second.
 const PATIENCE: [Duration; 2] = [Duration::from_millis(400), Duration::from_secs(2)];
 
+/// How long a call waits for the store to extend its grant to a minimum hold. It is well under a grace
+/// period, so that the body does start, and is not paused, if the reply is lost.
+const EXTENSION_WAIT: Duration = Duration::from_millis(500);
+
 /// One call's attempt to take its keys.
 struct Acquisition<'a> {
     registry: &'a Registry,
@@ -186,8 +190,9 @@ impl Acquisition<'_> {
         while let Some(key) = keys.get(holds.len()) {
             holds.push(self.take_one(key, now).await?);
             let rest = &keys[holds.len()..];
-            let has_time = self.ask.wait_until.is_some_and(|until| *now < until);
-            if *now >= slow_at && has_time && rest.len() >= MANY_KEYS {
+            // Tries keep to the order, so that one of two that overlap succeeds.
+            let waits = self.ask.wait_until.is_some();
+            if *now >= slow_at && waits && rest.len() >= MANY_KEYS {
                 holds.extend(self.take_together(rest, patience).await?);
                 patience = most_patience.min(2 * patience);
                 *now = self.registry.now();
@@ -231,11 +236,16 @@ impl Acquisition<'_> {
 
     /// A grant lasts one lease, so that one whose reply is lost costs no more. This extends it.
     ///
-    /// If that fails it is retried, and the work starts meanwhile: the store may have the minimum already.
+    /// If that fails or is slow it is retried, and the work starts meanwhile: the store may have the minimum already.
     async fn store_min_hold(&self, holds: &Holds, now: &mut Moment) {
         let keep_until = *now + self.ask.terms.min_hold;
         let claims = holds.keys.iter().map(|hold| hold.claim());
-        join_all(claims.map(|claim| claim.extend(keep_until))).await;
+        let wait_left = self.ask.wait_until.unwrap_or(Moment::NEVER) - *now;
+        tokio::select! {
+            biased;
+            _ = join_all(claims.map(|claim| claim.extend(keep_until))) => {}
+            _ = self.registry.sleep(wait_left.clamp(SLOW, EXTENSION_WAIT)) => {}
+        }
         *now = self.registry.now();
     }
 

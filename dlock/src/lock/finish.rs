@@ -18,6 +18,8 @@ use crate::registry::Registry;
 thread_local! {
     /// Whether a [`Finish`] is being polled.
     static IS_WATCHED: Cell<bool> = const { Cell::new(false) };
+    /// Whether one further out has been granted a lock.
+    static OUTER_HOLDS: Cell<bool> = const { Cell::new(false) };
     /// The longest lease that its work has been granted.
     static GRANTED: RefCell<Option<Lease>> = const { RefCell::new(None) };
 }
@@ -40,7 +42,7 @@ pub(super) fn note_grant(registry: &Registry, length: Duration) {
 /// Whether the work that is being polled will run to its end.
 #[inline]
 pub(super) fn holds_a_lock() -> bool {
-    IS_WATCHED.get() && GRANTED.with_borrow(Option::is_some)
+    IS_WATCHED.get() && (OUTER_HOLDS.get() || GRANTED.with_borrow(Option::is_some))
 }
 
 fn keep_longer(lease: &mut Option<Lease>, other: Option<Lease>) {
@@ -94,6 +96,7 @@ struct Surroundings {
 struct Watch<'a> {
     lease: &'a mut Option<Lease>,
     was_watched: bool,
+    outer_held: bool,
     earlier: Option<Lease>,
 }
 
@@ -105,6 +108,7 @@ impl Drop for Watch<'_> {
         }
         GRANTED.set(self.earlier.take());
         IS_WATCHED.set(self.was_watched);
+        OUTER_HOLDS.set(self.outer_held);
         *self.lease = granted;
     }
 }
@@ -117,6 +121,7 @@ impl<F: Future + Send + 'static> Future for Finish<F> {
         // Taken out, so that work that panics is not run again.
         let mut work = this.work.take().expect("polled after it finished");
         let watch = Watch {
+            outer_held: OUTER_HOLDS.replace(holds_a_lock()),
             earlier: GRANTED.replace(this.lease.take()),
             lease: &mut this.lease,
             was_watched: IS_WATCHED.replace(true),

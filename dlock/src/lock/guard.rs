@@ -189,12 +189,12 @@ impl Guard {
     /// the guard that `run` gives its body, while that body runs: return from it instead.
     pub fn unlock(mut self) -> impl Future<Output = Result<(), Error>> + Send {
         let mut outcome = self.check();
-        let is_running = |hold: &&Arc<KeyHold>| hold.status().has_body();
+        let has_other_guards = |hold: &&Arc<KeyHold>| Arc::strong_count(hold) > 1;
         if let Some(hold) = self
             .holds
             .keys
             .iter()
-            .find(is_running)
+            .find(has_other_guards)
             .filter(|_| self.is_for_body)
         {
             let message = "it is held until the body that `run` gave this guard to returns; to                            release it sooner, take it with `lock`";

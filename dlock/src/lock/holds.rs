@@ -82,7 +82,7 @@ impl Holds {
     /// Has the keys stay taken for the lock delay from now.
     pub fn interrupt(&self) {
         for hold in self.keys.iter().filter(|_| self.policy.delay_millis > 0) {
-            hold.claim().delay(self.policy.delay());
+            hold.interrupt(self.policy.delay());
         }
     }
 

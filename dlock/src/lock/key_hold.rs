@@ -6,7 +6,8 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::time::Duration;
 
 use once_cell::race::OnceBox;
 use smallvec::SmallVec;
@@ -49,6 +50,8 @@ struct Turns {
     permits: Arc<Semaphore>,
     /// The task that last took a turn.
     last_task: AtomicU32,
+    /// The end of the lock delay of a child that was interrupted.
+    delayed_until: AtomicU64,
 }
 
 /// The right to be a child of some hold.
@@ -172,13 +175,18 @@ impl KeyHold {
         self.allows(mode)?;
         self.check(now)?;
         let mut turn = Turn::default();
-        for (turns, count) in self.permits_needed(mode) {
-            let Ok(permit) = turns.permits.clone().try_acquire_many_owned(count) else {
-                return Ok(None);
-            };
-            turn.add(permit, turns);
+        for (index, (turns, count)) in self.permits_needed(mode).enumerate() {
+            match turns.permits.clone().try_acquire_many_owned(count) {
+                Ok(permit) => turn.add(permit, turns),
+                Err(_) if index == 0 => return Ok(None),
+                Err(_) => {
+                    let message = "this call chain holds it for reading beside other calls, and \
+                                   they could wait for each other; take the write lock first";
+                    return Err(Error::unsupported(&self.status().key, message));
+                }
+            }
         }
-        Ok(Some(turn))
+        Ok((self.delayed_until() <= now).then_some(turn))
     }
 
     pub async fn wait_for_turn(&self, mode: Mode, wait_until: Moment) -> Result<Turn, Error> {
@@ -190,6 +198,11 @@ impl KeyHold {
             for (turns, count) in self.permits_needed(mode) {
                 let permit = turns.permits.clone().acquire_many_owned(count).await;
                 turn.add(permit.expect("it is never closed"), turns);
+            }
+            let delay = self.delayed_until() - registry.now();
+            if !delay.is_zero() && !registry.sleep(delay).await {
+                // The client is closed, so the hold is about to be lost.
+                std::future::pending::<()>().await;
             }
             turn
         };
@@ -206,7 +219,7 @@ impl KeyHold {
                     key: key.to_string(),
                     holder: Some(Process::current()),
                     own_task,
-                    retry_after: None,
+                    retry_after: Some(self.delayed_until() - registry.now()).filter(|it| !it.is_zero()),
                 }),
             }
         };
@@ -215,6 +228,25 @@ impl KeyHold {
             true => claim.warn_of_own_task(wait).await,
             false => wait.await,
         }
+    }
+
+    /// Keeps the key for `delay` from everyone else, the other calls of this call chain included.
+    pub fn interrupt(&self, delay: Duration) {
+        let claim = self.claim();
+        claim.delay(delay);
+        let until = claim.registry.now() + delay;
+        for ancestor in std::iter::successors(self.parent(), |hold| hold.parent()) {
+            ancestor.turns().delayed_until.fetch_max(until.0, Release);
+        }
+    }
+
+    #[inline]
+    fn delayed_until(&self) -> Moment {
+        Moment(
+            self.children
+                .get()
+                .map_or(0, |turns| turns.delayed_until.load(Acquire)),
+        )
     }
 
     /// Whose permits a child needs, and how many of each.
@@ -277,6 +309,7 @@ impl KeyHold {
             Box::new(Turns {
                 permits: Arc::new(Semaphore::new(ALL_PERMITS as usize)),
                 last_task: 0.into(),
+                delayed_until: 0.into(),
             })
         })
     }

@@ -13,7 +13,7 @@ use super::request::{Keys, Request};
 use super::run::{scope_of, unless_busy};
 use crate::backend::{Backend, ForceTarget, ForceUnlock};
 use crate::registry::Claimed;
-use crate::{Error, Mode, limits};
+use crate::{Error, LossReason, Mode, limits};
 
 /// The longest result, in bytes of JSON.
 const MAX_RESULT_BYTES: usize = 256 * 1024;
@@ -172,7 +172,11 @@ impl Once {
         let kept: Arc<str> = self.encode(&result).into();
         drop(result);
         let keep = self.1.keep.unwrap_or_default();
-        hold.claim().complete(kept.clone(), keep).await?;
+        let completed = hold.claim().complete(kept.clone(), keep).await;
+        completed.map_err(|error| match error {
+            Error::Closed { .. } => Error::lost(self.key(), LossReason::Closed),
+            other => other,
+        })?;
         // Read back, so that the first caller gets just what the others will.
         Ok(self.decode(&kept)?)
     }

@@ -73,7 +73,7 @@ impl Client {
     /// # Errors
     ///
     /// [`Error::Lost`] if the token has been used, has lapsed or is for another store. [`Error::Config`] if
-    /// it is damaged.
+    /// it is damaged. After [`Error::Unavailable`] the store may have used it up, and the key is then freed.
     pub async fn resume(&self, token: &str) -> Result<Guard, Error> {
         let damaged = || {
             Error::config(

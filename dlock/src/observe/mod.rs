@@ -172,6 +172,12 @@ impl StoreNotice {
     }
 }
 
+/// Warns of something that a store lacks. Logged on a driver's thread, it could reach the `log` crate there.
+#[cfg(any(feature = "redis", feature = "postgres"))]
+pub(crate) fn store_lacks(text: &'static str) {
+    reporter::submit(move || warn!(target: "dlock", "{text}"));
+}
+
 /// Records how long the store took to answer a request.
 pub(crate) fn round_trip(span: Duration) {
     meter::round_trip(span);

@@ -130,6 +130,10 @@ impl Registry {
         self.is_inherited() || self.shared().update(|state| state.is_closed())
     }
 
+    pub fn is_draining(&self) -> bool {
+        self.shared().update(|state| state.is_draining())
+    }
+
     #[inline]
     pub fn is_inherited(&self) -> bool {
         self.shared().is_inherited()

@@ -176,10 +176,6 @@ impl ClaimStatus {
         self.bodies.fetch_sub(1, Release);
     }
 
-    pub fn has_body(&self) -> bool {
-        self.bodies.load(Acquire) > 0
-    }
-
     /// The lock delay of the bodies that a loss would interrupt now.
     pub(super) fn body_delay(&self) -> Duration {
         match self.bodies.load(Acquire) {

@@ -56,7 +56,10 @@ async fn reads_inside_a_write_overlap_each_other_but_no_write() {
                 .0
                 .scope(async { lock.try_write().await.map(|it| it.is_some()) })
         };
-        assert!(!write_inside().await??);
+        assert!(matches!(
+            write_inside().await?,
+            Err(Error::Unsupported { .. })
+        ));
         drop(readers.1);
         assert!(write_inside().await??);
         Ok::<_, Error>(())
@@ -155,4 +158,16 @@ async fn a_follower_that_is_cancelled_often_still_reports_the_leader() {
         }
     }
     panic!("the new leader was never reported");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_next_re_entry_waits_out_the_delay_of_an_interrupted_one() {
+    let (client, _) = pair().await;
+    let (mutex, started) = (client.mutex("key"), Instant::now());
+    let call = mutex.run(async |_| {
+        let interrupted = tokio::time::timeout(ms(5), mutex.run(|_| work_for(100)));
+        let next = mutex.run(async |_| Ok::<_, Error>(started.elapsed()));
+        tokio::join!(biased; interrupted, next).1
+    });
+    assert!(call.await.unwrap().abs_diff(ms(3005)) < ms(5));
 }

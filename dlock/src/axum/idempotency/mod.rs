@@ -54,7 +54,7 @@ type NameCaller = dyn Fn(&Parts) -> Result<Vec<u8>, Box<Response>> + Send + Sync
 /// | The first with its key | The handler's, which runs to its end even if the client hangs up |
 /// | A retry | The first one's status, headers and body, with `Idempotent-Replayed: true` and without `Set-Cookie` |
 /// | A duplicate while the first is running | The same, once that has ended, or 409 if the [wait](Self::wait) ends first |
-/// | A retry after a 5xx | The handler's: a 5xx is not kept |
+/// | A retry after a 5xx or a 409 | The handler's: those are not kept |
 /// | The same key with another method, path, query, content type or body | 422 |
 /// | A malformed key | 400 |
 /// | A body over [the limit](Self::max_request_bytes) | 413 |
@@ -185,7 +185,7 @@ impl IdempotencyLayer {
 
 /// Why no response was stored.
 enum NotStored {
-    ServerError(Box<Response>),
+    Retryable(Box<Response>),
     Lock(Error),
 }
 
@@ -203,8 +203,9 @@ async fn run_or_replay<F: Future<Output = Response>>(
     let mut own = None;
     let stored = once.run(async |_guard| {
         let response = handler().await;
-        if response.status().is_server_error() {
-            return Err(NotStored::ServerError(response.into()));
+        // A 409 asks for a retry, as when the handler found its own lock busy.
+        if response.status().is_server_error() || response.status() == StatusCode::CONFLICT {
+            return Err(NotStored::Retryable(response.into()));
         }
         let (response, stored) = StoredResponse::copy(response).await;
         own = Some(response);
@@ -213,7 +214,7 @@ async fn run_or_replay<F: Future<Output = Response>>(
     match (stored.await, own) {
         (Ok(_) | Err(NotStored::Lock(Error::ResultNotKept { .. })), Some(own)) => own,
         (Ok(stored), None) => stored.into_response(),
-        (Err(NotStored::ServerError(response)), _) => *response,
+        (Err(NotStored::Retryable(response)), _) => *response,
         (Err(NotStored::Lock(error)), _) => error.into_response(),
     }
 }

@@ -324,7 +324,7 @@ impl Redis {
 impl Shared {
     fn warn_once(&self, gap: Gap) {
         if self.warned.fetch_or(gap as u8, Relaxed) & gap as u8 == 0 {
-            tracing::warn!(target: "dlock", "{}", gap.describe());
+            crate::observe::store_lacks(gap.describe());
         }
     }
 

@@ -49,7 +49,7 @@ pub async fn run(store: Arc<SqlStore>) {
                 error
             }
             Ok(None) => {
-                tracing::warn!("{DEAF}");
+                crate::observe::store_lacks(DEAF);
                 return;
             }
             Err(error) => error,

@@ -51,6 +51,10 @@ impl RegistryState {
         }
     }
 
+    pub fn is_draining(&self) -> bool {
+        self.draining
+    }
+
     /// Whether a drain has nothing left to wait for. Leaders do not count, since they never end.
     pub fn is_drained(&self) -> bool {
         self.draining && !self.closed && self.working == 0

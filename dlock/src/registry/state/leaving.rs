@@ -165,6 +165,8 @@ impl RegistryState {
             if let (Phase::Retired(release), Some(caller)) =
                 (&mut self.tables.entries[entry].phase, caller)
             {
+                // A drain waits for a result as it does for the work that made it.
+                self.working += usize::from(matches!(how, Leaving::Complete { .. }));
                 let caller = Some(caller);
                 release.unlocker = Some(Box::new(Unlocker { caller, how }));
             }

@@ -70,7 +70,7 @@ pub(super) struct RegistryState {
     send_at: Moment,
     /// How long the last batch that succeeded took.
     round_trip: Option<Duration>,
-    /// How many callers hold a key, leaders apart.
+    /// How many callers hold a key or wait for their result to be kept, leaders apart.
     working: usize,
     /// How many entries have a release to send or to confirm.
     releasing: usize,

@@ -121,8 +121,8 @@ pub(super) struct Waiter {
     pub overdue: bool,
     /// When it leaves even so. A try has no such time, and gives the store as long as a request may take.
     pub give_up_at: Moment,
-    /// Whether it has been kept out by a holder.
-    pub was_blocked: bool,
+    /// Until when a holder has kept it out: zero if none has, and never while one does.
+    pub blocked_until: Moment,
     pub is_nested: bool,
     pub unclaimed_limit: Option<Limit>,
 }

@@ -135,6 +135,7 @@ impl RegistryState {
                     false => Answer::Yes,
                 };
                 if let Some(caller) = caller.and_then(Option::take) {
+                    self.working -= usize::from(has_value);
                     self.effects.answer(caller, answer);
                 }
                 self.remove_entry(entry);
@@ -158,6 +159,7 @@ impl RegistryState {
         };
         if let Some(caller) = caller.and_then(|it| it.take_if(|_| is_out_of_patience || !transient))
         {
+            self.working -= usize::from(has_value);
             let error = match has_value && transient {
                 true => Error::lost(key, LossReason::Expired),
                 false => Error::from_store(Some(key), error),

@@ -24,6 +24,8 @@ const SEARCHED_FOR_OWN: usize = 64;
 const LEAST_PATIENCE: Duration = Duration::from_millis(100);
 /// How long after the end of a wait the answer to a last request may come, at least.
 const LEAST_OVERTIME: Duration = Duration::from_millis(20);
+/// A wait that ends this soon after its key came free ends as busy, and not as an outage.
+const JUST_FREED: Duration = Duration::from_millis(500);
 /// With no batch ending for so long, the driver must be stuck, since it drops a backend's call sooner.
 const DRIVER_STUCK: Duration = REQUEST_TIMEOUT.saturating_mul(6);
 
@@ -73,7 +75,7 @@ impl RegistryState {
             timer: Moment::NEVER,
             overdue: false,
             give_up_at: ask.wait_until.map_or(Moment::NEVER, give_up_at),
-            was_blocked: false,
+            blocked_until: Moment::ZERO,
             is_nested: ask.is_nested,
             unclaimed_limit: ask.unclaimed_limit,
         };
@@ -99,7 +101,7 @@ impl RegistryState {
         if !self.is_blocked(queue) {
             return Some(Obstacle::Store);
         }
-        self.tables.waiters[waiter].was_blocked = true;
+        self.tables.waiters[waiter].blocked_until = Moment::NEVER;
         match self.is_held_by(queue, status.task) {
             true => Some(Obstacle::OwnTask),
             false => Some(Obstacle::Holder),
@@ -111,11 +113,16 @@ impl RegistryState {
         loop {
             self.match_contenders(queue, now);
             let record = &self.tables.queues[queue];
-            let Some(first) = record.waiters.first.filter(|_| self.is_blocked(queue)) else {
+            let Some(first) = record.waiters.first else {
                 return;
             };
+            let is_blocked = self.is_blocked(queue);
             let waiter = &mut self.tables.waiters[first];
-            waiter.was_blocked = true;
+            if !is_blocked {
+                waiter.blocked_until = waiter.blocked_until.min(now);
+                return;
+            }
+            waiter.blocked_until = Moment::NEVER;
             if !waiter.overdue {
                 self.refuse_overdue_behind_first(queue, now);
                 return self.join_store_queue(queue);
@@ -145,7 +152,7 @@ impl RegistryState {
             match self.last_failure(queue) {
                 Some(error) => self.refuse_with(waiter, error),
                 // The key has only just come free.
-                None if record.was_blocked || first.was_blocked => self.refuse_as_busy(waiter, now),
+                None if now < first.blocked_until + JUST_FREED => self.refuse_as_busy(waiter, now),
                 None => self.refuse_with(waiter, StoreError::timed_out()),
             }
         } else if record.give_up_at == Moment::NEVER && self.has_tried_enough(record, now) {

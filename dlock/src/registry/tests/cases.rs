@@ -290,3 +290,51 @@ async fn large_multi_locks_that_overlap_do_not_deadlock() {
     });
     join_all(calls).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_after_a_local_holder_has_left_is_not_busy() {
+    let [peer] = fleet();
+    let mutex = peer.client.mutex("key").wait(millis(1000));
+    let guard = mutex.lock().await.unwrap();
+    let waiter = tokio::spawn(mutex.lock());
+    pass(50).await;
+    peer.wire.set(Fault::Silent);
+    drop(guard);
+    let outcome = waiter.await.unwrap();
+    assert!(
+        matches!(outcome, Err(Error::Unavailable { .. })),
+        "{outcome:?}"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_body_starts_even_if_the_reply_to_its_minimum_hold_is_lost() {
+    let [peer] = fleet();
+    peer.wire.set(Fault::Slow(5));
+    let daily = peer.client.mutex("job").min_hold(millis(86_400_000));
+    let call = tokio::spawn(daily.try_run(async |_| Ok::<_, Error>(())));
+    pass(1).await;
+    peer.wire.set(Fault::Silent);
+    assert_eq!(call.await.unwrap().unwrap(), Some(()));
+}
+
+#[cfg(feature = "once")]
+#[tokio::test(start_paused = true)]
+async fn a_drain_waits_until_a_result_is_kept() {
+    let [peer, other] = fleet();
+    let job = crate::Once::new("job").keep(millis(60_000));
+    let work = job.clone().client(&peer.client).run(async |_| {
+        pass(100).await;
+        Ok::<_, Error>(7)
+    });
+    let work = tokio::spawn(work);
+    pass(10).await;
+    peer.wire.set(Fault::Refused);
+    let drained = tokio::spawn(peer.client.drain());
+    pass(10_000).await;
+    peer.wire.set(Fault::None);
+    drained.await.unwrap();
+    assert_eq!(work.await.unwrap().unwrap(), 7);
+    let again = job.client(&other.client).run(async |_| Ok::<_, Error>(8));
+    assert_eq!(again.await.unwrap(), 7);
+}

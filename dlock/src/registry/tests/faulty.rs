@@ -123,7 +123,10 @@ impl FaultyBackend {
 impl Backend for FaultyBackend {
     fn profile(&self) -> Profile {
         // Small, so that a few keys fill a batch and several batches overlap.
-        Profile::new(4, 2)
+        Profile {
+            keeps_values: true,
+            ..Profile::new(4, 2)
+        }
     }
 
     async fn execute(&self, batch: &Batch) -> Result<Replies, StoreError> {
