@@ -53,7 +53,9 @@ impl Clock {
             Self::System => Moment::now(),
             Self::Runtime(runtime) => {
                 let _entered = runtime.enter();
-                since_start(tokio::time::Instant::now().into_std())
+                let now = since_start(tokio::time::Instant::now().into_std());
+                // In whole microseconds, so that a test rounds its times alike whenever it is run.
+                Moment(now.0 - now.0 % 1000)
             }
         }
     }

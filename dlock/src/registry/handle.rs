@@ -93,7 +93,7 @@ impl Registry {
         seed: Seed,
         open: impl FnOnce(Context) -> Result<Arc<dyn Backend>, StoreError>,
     ) -> Result<(Self, Driver), StoreError> {
-        let state = RegistryState::new(seed.client, seed.first_serial);
+        let state = RegistryState::new(seed.client, seed.first_serial, clock.now());
         let shared = Arc::new(Shared::new(state, clock.clone()));
         let backend = {
             let _entered = runtime.enter();

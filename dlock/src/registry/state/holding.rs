@@ -17,16 +17,6 @@ const HAND_OFF_SLICE: Duration = Duration::from_millis(40);
 /// How long a release after `max_hold` waits for the body to be dropped, from which the lock delay counts.
 const DROP_WAIT: Duration = Duration::from_millis(250);
 
-/// A third of the way. If the store vouches for less than the lease it is sooner, to leave two thirds of
-/// the lease for an outage. It is rounded down so that holds taken about the same time share a batch.
-fn renewal_time(sent: Moment, valid_for: Duration, lease: Duration) -> Moment {
-    let shortfall = lease.saturating_sub(valid_for);
-    let usual = valid_for.max(lease) / 3;
-    let pause = usual.saturating_sub(shortfall).max(valid_for / 8);
-    let grain = (Moment::ZERO + valid_for / 64).0.next_power_of_two();
-    Moment((sent + pause).0 & !(grain - 1))
-}
-
 impl RegistryState {
     /// Gives a contender's grant to the first waiter, and says whether it came in time to be of use.
     pub(super) fn accept(
@@ -66,7 +56,7 @@ impl RegistryState {
                 fixed_end
             },
             limit: Deadline::NEVER,
-            renew_at: renewal_time(sent, grant.valid_for, terms.lease),
+            renew_at: self.renewal_time(sent, grant.valid_for, terms.lease),
             renew_now: false,
             extension: None,
             spare_fences: if passes_on { grant.spare_fences } else { 0 },
@@ -132,9 +122,8 @@ impl RegistryState {
         sent: Moment,
         now: Moment,
     ) {
-        let record = &mut self.tables.entries[entry];
-        let renew_at = renewal_time(sent, valid_for, record.terms.lease);
-        let hold = record.hold_mut();
+        let renew_at = self.renewal_time(sent, valid_for, self.tables.entries[entry].terms.lease);
+        let hold = self.tables.entries[entry].hold_mut();
         if hold.deadline().at() > now {
             let valid_until = trusted_until(sent, valid_for).min(hold.lease_limit);
             hold.valid_until = hold.valid_until.max(valid_until);
@@ -227,6 +216,17 @@ impl RegistryState {
                 self.ask_again(queue);
             }
         }
+    }
+
+    /// A third of the way. If the store vouches for less than the lease it is sooner, to leave two thirds of
+    /// the lease for an outage. It is rounded down so that holds taken about the same time share a batch.
+    fn renewal_time(&self, sent: Moment, valid_for: Duration, lease: Duration) -> Moment {
+        let shortfall = lease.saturating_sub(valid_for);
+        let usual = valid_for.max(lease) / 3;
+        let pause = usual.saturating_sub(shortfall).max(valid_for / 8);
+        let grain = (Moment::ZERO + valid_for / 64).0.max(1);
+        let due = (sent + pause).0;
+        Moment(due - (due - self.started.0) % grain)
     }
 
     /// Tells a hold's holder and its timer of a new deadline, or ends the hold if that has passed.

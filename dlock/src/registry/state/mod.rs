@@ -62,6 +62,8 @@ pub(super) struct RegistryState {
     recent_terms: VecDeque<Arc<Terms>>,
     client: u64,
     next_serial: u64,
+    /// Times are rounded from here, so that a simulation does not depend on when it is run.
+    started: Moment,
     batches_in_flight: usize,
     queues_in_flight: usize,
     last_sent: Moment,
@@ -128,7 +130,7 @@ impl Effects {
 }
 
 impl RegistryState {
-    pub fn new(client: u64, first_serial: u64) -> Self {
+    pub fn new(client: u64, first_serial: u64, started: Moment) -> Self {
         Self {
             // Replaced once the backend, which needs the registry first, is built.
             profile: Profile::new(1, 1),
@@ -140,6 +142,7 @@ impl RegistryState {
             recent_terms: VecDeque::new(),
             client,
             next_serial: first_serial,
+            started,
             batches_in_flight: 0,
             queues_in_flight: 0,
             last_sent: Moment::ZERO,

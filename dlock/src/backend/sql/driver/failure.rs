@@ -60,7 +60,7 @@ impl Failure {
             _ => message,
         };
         let error = match cause {
-            Cause::Full => StoreError::overload(message, error),
+            Cause::Full | Cause::Contention => StoreError::overload(message, error),
             _ => StoreError::with_source(kind, message, error),
         };
         Self { cause, error }
