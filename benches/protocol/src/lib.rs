@@ -83,6 +83,23 @@ pub enum Probe {
         times: u64,
         through: Library,
     },
+    /// Has this many tasks ask for one `Once`, and counts the runs of its body.
+    Share {
+        callers: u64,
+        work_millis: u64,
+    },
+    /// Runs a `Once` on each of this many keys, and counts the runs of their bodies.
+    RunEach {
+        keys: u64,
+        tasks: u64,
+        keep_millis: u64,
+    },
+    /// Reads those keys with plain `GET`s.
+    GetEach {
+        url: String,
+        keys: u64,
+        tasks: u64,
+    },
 }
 
 #[derive(

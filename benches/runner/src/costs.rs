@@ -195,20 +195,20 @@ fn hold(keys: u64, length: Duration) -> Result<Holding> {
 }
 
 /// A process with a dlock client that has been used once.
-struct Client(Worker);
+pub struct Client(Worker);
 
 impl Client {
-    fn open(server: &RedisServer) -> Result<Self> {
+    pub fn open(server: &RedisServer) -> Result<Self> {
         let mut client = Self(Worker::start(Language::Rust)?);
         client.step(Probe::Open { url: server.url() })?;
         Ok(client)
     }
 
-    fn step(&mut self, probe: Probe) -> Result<u64> {
+    pub fn step(&mut self, probe: Probe) -> Result<u64> {
         Ok(self.0.ask(&Request::Probe(probe))?.cycles)
     }
 
-    fn time(&mut self, probe: Probe) -> Result<f64> {
+    pub fn time(&mut self, probe: Probe) -> Result<f64> {
         let start = Instant::now();
         self.step(probe)?;
         Ok(start.elapsed().as_secs_f64())
@@ -219,13 +219,16 @@ impl Client {
     }
 }
 
-fn median_of(times: usize, mut measure: impl FnMut() -> Result<f64>) -> Result<f64> {
+pub fn median_of(times: usize, mut measure: impl FnMut() -> Result<f64>) -> Result<f64> {
     let mut values = (0..times).map(|_| measure()).collect::<Result<Vec<_>>>()?;
     Ok(quantile(&mut values, 0.5))
 }
 
 /// The commands that clients sent while `work` ran, and its seconds. A script counts as one.
-fn count_requests(server: &RedisServer, work: impl FnOnce() -> Result<()>) -> Result<(u64, f64)> {
+pub fn count_requests(
+    server: &RedisServer,
+    work: impl FnOnce() -> Result<()>,
+) -> Result<(u64, f64)> {
     const LAST: &str = "end-of-count";
     let connect = || TcpStream::connect((Ipv4Addr::LOCALHOST, server.port()));
     let mut monitor = connect()?;

@@ -4,6 +4,7 @@ mod chart;
 mod compare;
 mod costs;
 mod judge;
+mod kept;
 mod machine;
 mod report;
 mod results;

@@ -6,6 +6,7 @@ use protocol::{Body, Keys, Load, Mode, Schedule, Store};
 
 use crate::costs;
 use crate::judge::Target::{self, *};
+use crate::kept;
 use crate::results::Check;
 
 pub const DLOCK: [Library; 2] = [Macro, Guard];
@@ -248,6 +249,13 @@ fn cost() -> Vec<Row> {
         row("million", "1,000,000 locks held", costs::million),
         row("waiting", "10,000 tasks waiting on one key", costs::waiting),
         row("idle", "An idle client", costs::idle),
+        row(
+            "once",
+            "900 callers in 3 processes, one result that takes 0.5 s",
+            kept::shared,
+        ),
+        row("kept", "256 tasks reading kept results", kept::read),
+        row("expiry", "100,000 kept results that expire", kept::expiry),
     ]
 }
 

@@ -2,6 +2,7 @@
 
 mod body;
 mod contenders;
+mod kept;
 mod probe;
 mod tasks;
 

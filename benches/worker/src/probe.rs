@@ -13,6 +13,7 @@ use tokio::task::JoinHandle;
 
 use crate::contenders::Key;
 use crate::contenders::ours::Attribute;
+use crate::kept;
 
 /// How many tasks share the work of taking many keys.
 const TAKERS: u64 = 256;
@@ -89,6 +90,22 @@ impl State {
                     .scope(reenter(self.client()?, times, through))
                     .await??;
             }
+            Probe::Share {
+                callers,
+                work_millis,
+            } => {
+                let work = Duration::from_millis(work_millis);
+                return kept::share(self.client()?, callers, work).await;
+            }
+            Probe::RunEach {
+                keys,
+                tasks,
+                keep_millis,
+            } => {
+                let keep = Duration::from_millis(keep_millis);
+                return kept::run_each(self.client()?, keys, tasks, keep).await;
+            }
+            Probe::GetEach { url, keys, tasks } => return kept::get_each(&url, keys, tasks).await,
         }
         Ok(0)
     }
