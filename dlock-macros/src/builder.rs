@@ -49,6 +49,7 @@ fn constructor(options: &Options, parameters: &Parameters) -> Result<TokenStream
         Keys::Computed(keys) => {
             let span = generated_at(keys.span());
             let keys = parameters.resolve(keys);
+            text::refuse_templates(keys.clone(), parameters)?;
             (
                 quote!(all),
                 quote_spanned!(span=> ::dlock::macro_support::key_texts(#keys)),

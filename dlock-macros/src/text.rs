@@ -1,9 +1,9 @@
 //! Turns a key or a note into the expression that builds it.
 
-use proc_macro2::{Literal, Span, TokenStream};
+use proc_macro2::{Literal, Span, TokenStream, TokenTree};
 use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{Error, Ident, LitStr, Result};
+use syn::{Error, Ident, Lit, LitStr, Result};
 
 use crate::parameters::Parameters;
 use crate::template::{self, Part, Placeholder, Step};
@@ -30,8 +30,30 @@ pub const NOTE: Purpose = Purpose {
 pub fn expand(text: &Text, purpose: Purpose, parameters: &Parameters) -> Result<TokenStream> {
     match text {
         Text::Template(template) => fill(template, purpose, parameters),
-        Text::Computed(value) => Ok(build(append(&parameters.resolve(value), value.span()))),
+        Text::Computed(value) => {
+            let span = value.span();
+            let value = parameters.resolve(value);
+            refuse_templates(value.clone(), parameters)?;
+            Ok(build(append(&value, span)))
+        }
     }
+}
+
+/// A template inside an expression would not be filled in, so every call would get the same text.
+pub fn refuse_templates(expression: TokenStream, parameters: &Parameters) -> Result<()> {
+    let names_a_parameter =
+        |part: &Part| matches!(part, Part::Value(it) if parameters.find(&it.parameter).is_some());
+    expression.into_iter().try_for_each(|token| match token {
+        TokenTree::Group(group) => refuse_templates(group.stream(), parameters),
+        TokenTree::Literal(literal) => match Lit::new(literal) {
+            Lit::Str(text) if template::parse(&text.value()).is_ok_and(|parts| parts.iter().any(names_a_parameter)) => {
+                let why = "a template inside an expression is not filled in; use `format!` here, or give the template alone";
+                Err(Error::new(text.span(), why))
+            }
+            _ => Ok(()),
+        },
+        _ => Ok(()),
+    })
 }
 
 fn fill(template: &LitStr, purpose: Purpose, parameters: &Parameters) -> Result<TokenStream> {
@@ -162,6 +184,16 @@ mod tests {
         let mut parameters = Parameters::default();
         parameters.add_argument(&parse_quote!(id: u64));
         fill(&LitStr::new(template, Span::call_site()), KEY, &parameters)
+    }
+
+    #[test]
+    fn a_template_inside_an_expression_is_refused() {
+        let mut parameters = Parameters::default();
+        parameters.add_argument(&parse_quote!(id: u64));
+        let is_refused = |expression| refuse_templates(expression, &parameters).is_err();
+        assert!(is_refused(quote!(vec!["order:<id>"])));
+        assert!(is_refused(quote!(if id > 0 { "a" } else { "b:<id>" })));
+        assert!(!is_refused(quote!(format!("<b>{id}"))));
     }
 
     proptest! {

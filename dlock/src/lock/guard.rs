@@ -197,7 +197,8 @@ impl Guard {
             .find(has_other_guards)
             .filter(|_| self.is_for_body)
         {
-            let message = "it is held until the body that `run` gave this guard to returns; to                            release it sooner, take it with `lock`";
+            let message = "it is held until the body that `run` gave this guard to returns; to \
+                           release it sooner, take it with `lock`";
             outcome = outcome.and(Err(Error::unsupported(&hold.status().key, message)));
         }
         let claims = self

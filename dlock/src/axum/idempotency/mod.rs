@@ -54,7 +54,7 @@ type NameCaller = dyn Fn(&Parts) -> Result<Vec<u8>, Box<Response>> + Send + Sync
 /// | The first with its key | The handler's, which runs to its end even if the client hangs up |
 /// | A retry | The first one's status, headers and body, with `Idempotent-Replayed: true` and without `Set-Cookie` |
 /// | A duplicate while the first is running | The same, once that has ended, or 409 if the [wait](Self::wait) ends first |
-/// | A retry after a 5xx or a 409 | The handler's: those are not kept |
+/// | A retry after a 5xx, 409 or 429 | The handler's: those are not kept |
 /// | The same key with another method, path, query, content type or body | 422 |
 /// | A malformed key | 400 |
 /// | A body over [the limit](Self::max_request_bytes) | 413 |
@@ -203,8 +203,11 @@ async fn run_or_replay<F: Future<Output = Response>>(
     let mut own = None;
     let stored = once.run(async |_guard| {
         let response = handler().await;
-        // A 409 asks for a retry, as when the handler found its own lock busy.
-        if response.status().is_server_error() || response.status() == StatusCode::CONFLICT {
+        // These ask for a retry. A handler that finds its own lock busy answers 409.
+        let status = response.status();
+        if status.is_server_error()
+            || matches!(status, StatusCode::CONFLICT | StatusCode::TOO_MANY_REQUESTS)
+        {
             return Err(NotStored::Retryable(response.into()));
         }
         let (response, stored) = StoredResponse::copy(response).await;
