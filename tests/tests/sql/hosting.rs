@@ -88,7 +88,10 @@ async fn roles_with_schemas_of_their_own_never_get_a_table_each() {
         other => panic!("{other:?}"),
     };
     let shared = format!("{first}.dlock_locks");
-    assert!(message.contains(&shared), "{message}");
+    assert!(
+        message.contains(&shared) && !message.contains("CREATE"),
+        "{message}"
+    );
 
     let grant =
         format!("GRANT USAGE ON SCHEMA {first} TO {second}; GRANT ALL ON {shared} TO {second}");

@@ -159,7 +159,7 @@ impl Backend for Redis {
                  grace=0s from the URL.",
             ),
             false => Finding::guarantee(
-                "grace-period",
+                "grace",
                 format!(
                     "A server that may have lost data grants nothing for {}, by when every holder \
                      that it forgot has stopped.",

@@ -95,6 +95,16 @@ impl StoreUrl {
                 "has an @ after its host; write that as %40, and {ESCAPE_HINT}"
             )));
         }
+        // The server would take it for part of a name, and quote it in its refusal.
+        let after_host = rest[authority.len()..].to_ascii_lowercase();
+        if [";password=", ";pwd="]
+            .iter()
+            .any(|it| after_host.contains(it))
+        {
+            return Err(invalid(
+                "has a ; between its parameters; write ?name=value&name=value",
+            ));
+        }
         let (credentials, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
         let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
         let hosts =
@@ -280,7 +290,7 @@ fn split_scheme(text: &str) -> Result<(String, &str), StoreError> {
                 .or((scheme == "sqlite").then_some(rest))?;
             Some((scheme, rest))
         })
-        .ok_or_else(|| invalid("must start with a scheme, as in redis://127.0.0.1:6379"))
+        .ok_or_else(|| invalid("must start with a scheme, as in redis://127.0.0.1:6379, and with no jdbc: before it"))
 }
 
 fn parse_query(query: &str) -> Result<Vec<Parameter>, StoreError> {

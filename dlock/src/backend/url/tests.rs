@@ -58,6 +58,10 @@ fn durations_are_read_as_people_type_them() {
 fn a_refusal_names_the_cause() {
     for (text, cause) in [
         ("", "must start with a scheme"),
+        (
+            "mysql://db/shop;user=app;password=hunter2",
+            "has a ; between",
+        ),
         ("localhost:6379", "must start with a scheme"),
         ("redis://host:99999", "port"),
         ("redis://my host", "holds a space"),

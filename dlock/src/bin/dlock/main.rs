@@ -19,7 +19,15 @@ fn main() -> ExitCode {
     let arguments = match Arguments::try_parse() {
         Ok(arguments) => arguments,
         Err(message) => {
-            let _ = message.print();
+            // A URL in the wrong place would be quoted, with its password.
+            let text = message.to_string();
+            let is_quoted_url = |word: &String| word.contains("://") && text.contains(word);
+            let mut words = std::env::args_os().map(|word| word.to_string_lossy().into_owned());
+            if message.use_stderr() && words.any(|word| is_quoted_url(&word)) {
+                output::note("a URL is in the wrong place; give it with --url, or in DLOCK_URL");
+            } else {
+                let _ = message.print();
+            }
             let is_error = message.use_stderr();
             return ExitCode::from(if is_error { failure::USAGE } else { 0 });
         }

@@ -178,6 +178,10 @@ fn sorted(keys: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Vec<String>
     let mut keys: Vec<String> = keys.into_iter().map(|key| key.as_ref().into()).collect();
     keys.sort_unstable();
     keys.dedup();
+    if keys.is_empty() {
+        let (key, message) = (String::new(), "there is no key to lock".into());
+        return Err(crate::Error::InvalidKey { key, message }.into());
+    }
     crate::limits::check_keys(&keys)?;
     Ok(keys)
 }

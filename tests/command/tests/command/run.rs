@@ -234,6 +234,7 @@ fn bad_input_runs_nothing() {
         (&["job", "--url", "memory://"], 78, "exclude nobody"),
         (&["job", "--url", " MEMORY://named"], 78, "exclude nobody"),
         (&["job", "--note", &"n".repeat(257)], 78, "256"),
+        (&["job", "--wait", &nobody], 64, "--url"),
         (&["job", "--url", ""], 78, "DLOCK_URL"),
         (&["job", "--url", "ftp://:hunter2@127.0.0.1"], 78, "ftp"),
         (&["job", "--url", &nobody], 69, "unavailable"),

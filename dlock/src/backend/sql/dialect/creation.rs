@@ -14,7 +14,7 @@ BEGIN
     WHERE ARRAY[relname::text] = parse_ident(table_name) AND relkind = 'r' AND relpersistence <> 't'
     AND nspname <> ALL (current_schemas(true));
     IF FOUND THEN
-        RAISE invalid_object_definition USING MESSAGE = format(
+        RAISE duplicate_schema USING MESSAGE = format(
             'the schema %1$I already has a table %2$s, and a second would not exclude its users; '
             'to share it, grant this role access and name the table %1$s.%3$s (`table` in the URL), '
             'or to stay apart name it %4$s.%3$s',

@@ -13,6 +13,8 @@ pub enum Cause {
     /// A deadlock or a busy row. Nothing was committed.
     Contention,
     MissingTable,
+    /// Another schema has the table, so creating it is no remedy.
+    OtherTable,
     /// The session lacks a prepared statement, has it already, or may have no more. Nothing was committed.
     Preparation,
     /// The SQLite file was deleted or replaced.
@@ -46,7 +48,7 @@ impl Failure {
             _ => Cause::Outage,
         };
         let kind = match cause {
-            Cause::Config | Cause::MissingTable => StoreErrorKind::Config,
+            Cause::Config | Cause::MissingTable | Cause::OtherTable => StoreErrorKind::Config,
             _ => StoreErrorKind::Unavailable,
         };
         let message = match &error {
@@ -86,6 +88,7 @@ fn postgres_cause(error: &dyn DatabaseError) -> Cause {
     let refused = ["authentication failed", "no such database", "no such user"];
     match &*error.code().unwrap_or_default() {
         "42P01" => Cause::MissingTable,
+        "42P06" => Cause::OtherTable,
         "53300" => Cause::Full,
         "08P01" if error.message().contains("max_client_conn") => Cause::Full,
         "26000" | "42P05" => Cause::Preparation,

@@ -13,12 +13,15 @@ use sqlx::{ConnectOptions, Connection, Executor, SqliteConnection};
 pub struct OpenFile {
     path: PathBuf,
     pub id: u64,
+    /// The index of its write-ahead log, through which its users see each other's writes.
+    index: PathBuf,
+    index_id: Option<u64>,
 }
 
 impl OpenFile {
     /// SQLite goes on using a file that was deleted or replaced, where no new client would look.
     pub fn is_displaced(&self) -> bool {
-        id_of(&self.path) != Some(self.id)
+        id_of(&self.path) != Some(self.id) || id_of(&self.index) != self.index_id
     }
 }
 
@@ -34,8 +37,16 @@ pub async fn open(options: &SqliteConnectOptions) -> sqlx::Result<(SqliteConnect
             if is_empty(path) {
                 start_wal(&mut connection, path).await?;
             }
-            let path = path.into();
-            return Ok((connection, OpenFile { path, id }));
+            // The first read opens the index, if the file has one.
+            connection.execute("PRAGMA schema_version").await?;
+            let index = index_of(path)?;
+            let file = OpenFile {
+                path: path.into(),
+                id,
+                index_id: id_of(&index),
+                index,
+            };
+            return Ok((connection, file));
         }
         connection.close().await?;
     }
@@ -47,12 +58,16 @@ async fn start_wal(connection: &mut SqliteConnection, path: &Path) -> sqlx::Resu
     // which would corrupt this one. While this file is locked and empty, it has no index of its own.
     connection.execute("BEGIN EXCLUSIVE").await?;
     if is_empty(path) {
-        let mut index = path.canonicalize()?.into_os_string();
-        index.push("-shm");
-        let _ = std::fs::remove_file(index);
+        let _ = std::fs::remove_file(index_of(path)?);
     }
     let start = connection.execute("ROLLBACK; PRAGMA journal_mode = WAL");
     start.await.map(drop)
+}
+
+fn index_of(path: &Path) -> io::Result<PathBuf> {
+    let mut index = path.canonicalize()?.into_os_string();
+    index.push("-shm");
+    Ok(index.into())
 }
 
 fn is_empty(path: &Path) -> bool {

@@ -103,7 +103,9 @@ impl Driver {
                     }
                 }
                 _ if start.elapsed() >= REQUEST_TIMEOUT => return Err(failure.error),
-                Cause::Contention | Cause::Preparation | Cause::Displaced => {
+                // While an old connection is still closing, SQLite would give a new one its index.
+                Cause::Displaced => sleep(Duration::from_millis(100)).await,
+                Cause::Contention | Cause::Preparation => {
                     sleep(Duration::from_millis(fastrand::u64(..4))).await
                 }
                 // The server may have closed the connection while it was idle.
@@ -184,7 +186,7 @@ impl Driver {
         };
         match cause {
             Cause::Contention | Cause::Displaced => Ok(false),
-            Cause::Outage | Cause::Full | Cause::Preparation => Err(error),
+            Cause::Outage | Cause::Full | Cause::Preparation | Cause::OtherTable => Err(error),
             Cause::Config | Cause::MissingTable => Err(StoreError::with_source(
                 error.kind(),
                 format!(
@@ -217,7 +219,9 @@ impl Driver {
                     .await
                     .is_ok()
             }
-            Err(Cause::Config | Cause::Outage | Cause::Full | Cause::Displaced) => false,
+            Err(
+                Cause::Config | Cause::OtherTable | Cause::Outage | Cause::Full | Cause::Displaced,
+            ) => false,
         };
         if sound {
             if connection.ability != Ability::Scripts || !self.own_sessions.load(Relaxed) {

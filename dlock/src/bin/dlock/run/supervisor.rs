@@ -78,6 +78,11 @@ impl Supervisor<'_> {
             } else {
                 Signal::CONT
             });
+            if must_stop {
+                output::note(
+                    "the store has not confirmed the lock, so the command is frozen until it does",
+                );
+            }
         }
         next_beat
     }
