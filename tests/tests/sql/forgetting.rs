@@ -210,18 +210,6 @@ async fn a_deleted_or_replaced_sqlite_file_has_no_second_holder() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn a_holder_notices_that_the_sqlite_log_was_removed() {
-    let server = SqlServer::start(Engine::Sqlite);
-    let client = connect(&server.url()).await;
-    let guard = client.mutex("key").lock().await.unwrap();
-    for name in ["dlock.db-wal", "dlock.db-shm"] {
-        fs::remove_file(server.process().dir().join(name)).unwrap();
-    }
-    let lost = tokio::time::timeout(10 * DEFAULT_GRACE, guard.lost()).await;
-    assert_eq!(lost.unwrap(), dlock::LossReason::Removed);
-}
-
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_long_write_to_the_sqlite_file_pauses_no_holder() {
     let server = SqlServer::start(Engine::Sqlite);
     let holder = Holder::start(&server.url()).await;

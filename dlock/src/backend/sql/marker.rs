@@ -54,6 +54,11 @@ impl Marker {
         }
     }
 
+    /// Has this client check its holds, as it does after a jump of the clock.
+    pub fn start_epoch(&self) {
+        locked(&self.history).jumps += 1;
+    }
+
     pub fn note_fence(&self, fence: i64) {
         self.top_fence.fetch_max(fence, Relaxed);
     }

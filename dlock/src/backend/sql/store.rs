@@ -46,6 +46,9 @@ impl SqlStore {
         floor: Option<&Row>,
         sent: Moment,
     ) -> Result<Option<Reading>, StoreError> {
+        if self.driver.take_displacement() {
+            self.marker.start_epoch();
+        }
         self.marker.read(floor, self.driver.file_id(), sent)
     }
 

@@ -75,3 +75,19 @@ fn unlock_returns_once_the_command_has_stopped_unless_told_not_to_wait() {
         serde_json::json!([])
     );
 }
+
+#[test]
+fn a_command_ends_once_a_rival_has_got_in_through_a_removed_sqlite_log() {
+    let fleet = Fleet::on_sqlite();
+    // This leaves the marker in the main file, where it outlives the log.
+    fleet.start(&["job"], "true").finish().expect(0);
+    let holder = fleet.hold(&["job", "--lease", "1h"]);
+    // Or it could save its hold from the log that it still has open.
+    holder.signal(Signal::STOP);
+    for name in ["locks.db-wal", "locks.db-shm"] {
+        std::fs::remove_file(fleet.path(name)).unwrap();
+    }
+    let _rival = fleet.hold(&["job"]);
+    holder.signal(Signal::CONT);
+    holder.finish().complains(75, "no longer has it");
+}

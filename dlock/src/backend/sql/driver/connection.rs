@@ -149,6 +149,7 @@ impl Connection {
         };
     }
 
+    #[cfg(any(feature = "postgres", feature = "mysql"))]
     async fn answers(&mut self, question: &str, answer: &str) -> sqlx::Result<bool> {
         Ok(self.fetch(question.into()).await? == [[Some(answer.into())]])
     }

@@ -50,6 +50,8 @@ pub struct Driver {
     urgent: Semaphore,
     /// The SQLite file that was opened last.
     file_id: AtomicU64,
+    /// Whether a SQLite file or its log has been found replaced, which can undo recent writes.
+    was_displaced: AtomicBool,
     /// Whether a request has timed out, and may have left its session behind.
     has_abandoned: AtomicBool,
 }
@@ -65,6 +67,7 @@ impl Driver {
             side: Semaphore::new(1),
             urgent: Semaphore::new(1),
             file_id: AtomicU64::new(0),
+            was_displaced: AtomicBool::new(false),
             has_abandoned: AtomicBool::new(false),
         }
     }
@@ -95,6 +98,8 @@ impl Driver {
                 Ok(rows) => return Ok(rows),
                 Err(failure) => failure,
             };
+            self.was_displaced
+                .fetch_or(failure.cause == Cause::Displaced, Relaxed);
             match failure.cause {
                 Cause::MissingTable if !created => {
                     created = self.create_table().await?;
@@ -134,6 +139,11 @@ impl Driver {
     /// Tells the SQLite file from others that have had its path. It is zero for a server.
     pub fn file_id(&self) -> u64 {
         self.file_id.load(Relaxed)
+    }
+
+    /// Whether the SQLite file or its log has been replaced since the last call.
+    pub fn take_displacement(&self) -> bool {
+        self.was_displaced.swap(false, Relaxed)
     }
 
     /// As [`run_aside`](Self::run_aside), for a script that selects whole rows.
@@ -284,6 +294,7 @@ impl Driver {
     }
 
     /// Gives up on a request after the time-out.
+    #[cfg(feature = "postgres")]
     pub async fn bounded<T>(
         &self,
         request: impl Future<Output = sqlx::Result<T>>,
