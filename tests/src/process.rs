@@ -6,7 +6,7 @@ use std::net::{Ipv4Addr, TcpStream, UdpSocket};
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 use std::{env, thread};
@@ -97,6 +97,7 @@ pub struct Server {
 struct State {
     command: Option<Command>,
     running: Option<Running>,
+    ending: Option<ExitStatus>,
 }
 
 #[derive(Debug)]
@@ -225,14 +226,20 @@ impl Server {
     pub fn pid(&self) -> Option<u32> {
         let mut state = self.state();
         let running = state.running.as_mut()?;
-        if let Ok(None) = running.child.try_wait() {
+        let Some(ending) = running.child.try_wait().transpose() else {
             return Some(running.child.id());
-        }
+        };
         // The id may now go to another process, which the janitor must not kill.
         let _ = running.janitor.kill();
         let _ = running.janitor.wait();
         state.running = None;
+        state.ending = ending.ok();
         None
+    }
+
+    /// How the server last ended, once that has been seen.
+    pub fn ending(&self) -> Option<ExitStatus> {
+        self.state().ending
     }
 
     /// Whether the server has been started and has not exited. A frozen server counts.

@@ -96,7 +96,7 @@ impl<'a> Crew<'a> {
             let log = match (process.is_running(), finished()) {
                 (true, true) => return None,
                 (true, false) => format!("a call never returned. {}", process.log()),
-                (false, _) => process.log(),
+                (false, _) => format!("it ended with {:?}. {}", process.ending(), process.log()),
             };
             Some(Violation::Worker { worker, log })
         };
