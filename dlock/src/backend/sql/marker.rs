@@ -88,12 +88,13 @@ impl Marker {
     }
 
     /// The statement that writes a new marker, which is always safe. It also raises the floor to this
-    /// client's fences, which the table may have forgotten.
+    /// client's fences, which the table may have forgotten, and to the time, in case the clock goes back later.
     pub fn rewrite(&self, table: &Table, file: u64, sweep_in: Duration) -> String {
         let (dialect, server) = (table.dialect, &table.server);
         let (nonce, file) = (format!("'{} '", self.nonce()), format!("' {file}'"));
         let text = dialect.concat(&[&nonce, dialect.now(), "' '", server, &file]);
-        let fence = self.top_fence.load(Relaxed);
+        let top_fence = self.top_fence.load(Relaxed);
+        let fence = format!("{}({top_fence}, {})", dialect.greatest(), dialect.now());
         table.write_floor(fence, sweep_in, dialect.now(), &text, &["journal"])
     }
 

@@ -244,7 +244,7 @@ impl Table {
     /// `sweep_in`, and the last one was at `swept_at`.
     pub fn write_floor(
         &self,
-        fence: i64,
+        fence: impl std::fmt::Display,
         sweep_in: Duration,
         swept_at: &str,
         marker: &str,

@@ -4,6 +4,8 @@ use std::fs;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::thread::sleep;
+use std::time::Duration;
 
 use sqlx::{AssertSqlSafe, Connection};
 
@@ -108,8 +110,14 @@ impl Store for Database {
             (Wipe, _) => self.wipe_table(verbs[blow.target % verbs.len()]),
             (ClockJump, _) => {
                 let step = *pick(&[1, 2, 3600, 3600, -5], blow);
+                // Fences may fall if the clock is behind while a wipe is yet to be noticed, so no wipe
+                // comes just before a step back, or until the clock has made it up.
+                let pause =
+                    |seconds: i64| sleep(Duration::from_secs(seconds.max(0).unsigned_abs()));
+                pause(if step < 0 { 2 } else { 0 });
                 self.server
                     .shift_clock(self.clock_offset.fetch_add(step, Relaxed) + step);
+                pause(-step);
             }
             (_, Engine::Sqlite) => block_on(self.keep_write_lock(blow)),
             _ => self.crash_or_freeze(blow),
