@@ -96,7 +96,10 @@ impl SqlServer {
 
     /// Makes a standby a primary.
     pub async fn promote(&self) {
-        self.execute("SELECT pg_promote()::text").await;
+        // The standby may cancel a query that waits for this, as it replays the last of its log.
+        self.execute("SELECT pg_promote(false)::text").await;
+        let is_primary = || self.server.log().contains("is ready to accept connections");
+        self.server.wait_until(is_primary);
     }
 
     /// Sets the wall clock of a server with [`Setup::fake_clock`] this far ahead of the machine's.
