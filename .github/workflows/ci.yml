@@ -34,6 +34,12 @@ jobs:
       - uses: Swatinem/rust-cache@v2
         with:
           key: ${{ matrix.script }}
+      # Some of the tests' servers come from conda-forge.
+      - uses: mamba-org/setup-micromamba@v2
+        if: matrix.script == 'test'
+        with:
+          micromamba-binary-path: /usr/local/bin/micromamba
+          init-shell: none
       - run: scripts/${{ matrix.script }}
 
   minimum-rust:

@@ -54,7 +54,7 @@ pub fn wait_until(what: &str, mut done: impl FnMut() -> bool) {
     }
 }
 
-/// Finds a program on `PATH`, or in the folders where packages put servers.
+/// Finds a program on `PATH`, or in the folders where packages and `scripts/install-tools` put servers.
 pub fn find_program(name: &str) -> PathBuf {
     find_program_in(name, [])
 }
@@ -64,11 +64,18 @@ pub fn find_program_in(name: &str, folders: impl IntoIterator<Item = PathBuf>) -
     env::split_paths(&env::var_os("PATH").unwrap_or_default())
         .chain(folders)
         .chain(["/usr/local/sbin", "/usr/sbin"].map(PathBuf::from))
+        .chain(tools_folder().map(|tools| tools.join("bin")))
         .map(|folder| folder.join(name))
         .find(|path| path.is_file())
         .unwrap_or_else(|| {
             panic!("this test needs `{name}`, which is not on PATH: run scripts/install-tools")
         })
+}
+
+/// Where `scripts/install-tools` puts what Debian lacks.
+fn tools_folder() -> Option<PathBuf> {
+    let chosen = env::var_os("DLOCK_TOOLS").map(PathBuf::from);
+    chosen.or_else(|| Some(env::home_dir()?.join(".cache/dlock-tools")))
 }
 
 /// A child process with a temporary folder and a log, which is shown if the test fails.
