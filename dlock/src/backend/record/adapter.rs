@@ -10,14 +10,14 @@ use futures_util::future::join_all;
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::records::{FLOOR_KEY, Records};
-use super::store::{Cleanup, Record, RecordStore};
+use super::records::Records;
+use super::store::{Cleanup, FLOOR_KEY, Record, RecordStore};
 use super::tasks;
 use super::update::Updated;
 use crate::backend::rules::{ForceWait, KeyState, Op, Outcome, micros};
 use crate::backend::{
-    Acquire, Acquired, Backend, Batch, Context, ForceUnlock, Forced, Page, Profile,
-    REQUEST_TIMEOUT, Replies, StoreError, async_trait,
+    Acquire, Acquired, Backend, Batch, CONNECT_TIMEOUT, Context, ForceUnlock, Forced, Page,
+    Profile, REQUEST_TIMEOUT, Replies, StoreError, async_trait,
 };
 use crate::clock::Moment;
 use crate::info::{Finding, LockInfo};
@@ -51,6 +51,11 @@ impl<S: RecordStore> RecordBackend<S> {
         let sweep = self.deletes().then(|| tokio::spawn(sweep));
         let tasks = [tokio::spawn(watch)].into_iter().chain(sweep);
         tasks.map(AbortOnDropHandle::new).collect()
+    }
+
+    async fn connect(&self) -> Result<(), StoreError> {
+        let result = tokio::time::timeout(CONNECT_TIMEOUT, self.records.store.connect()).await;
+        result.unwrap_or_else(|_| Err(StoreError::timed_out()))
     }
 
     fn deletes(&self) -> bool {
@@ -110,6 +115,7 @@ impl<S: RecordStore> Backend for RecordBackend<S> {
     }
 
     async fn execute(&self, batch: &Batch) -> Result<Replies, StoreError> {
+        self.connect().await?;
         self.tasks.get_or_init(|| self.start_tasks());
         self.used.notify_one();
 
@@ -162,6 +168,7 @@ impl<S: RecordStore> Backend for RecordBackend<S> {
     }
 
     async fn kept_value(&self, key: &str) -> Result<Option<Arc<str>>, StoreError> {
+        self.connect().await?;
         match bounded(self.records.store.read(key)).await? {
             Some(record) => Ok(self.state(key, record)?.kept_value().cloned()),
             None => Ok(None),
@@ -169,6 +176,7 @@ impl<S: RecordStore> Backend for RecordBackend<S> {
     }
 
     async fn inspect(&self, key: &str) -> Result<LockInfo, StoreError> {
+        self.connect().await?;
         match bounded(self.records.store.read(key)).await? {
             Some(record) => self.describe(key, record),
             None => Ok(LockInfo::new(key, Vec::new(), 0)),
@@ -176,6 +184,7 @@ impl<S: RecordStore> Backend for RecordBackend<S> {
     }
 
     async fn list(&self, prefix: &str, cursor: Option<&str>) -> Result<Page, StoreError> {
+        self.connect().await?;
         let page = bounded(self.records.store.list(prefix, cursor)).await?;
         let records = page.records.into_iter();
         let locks = records.filter_map(|(key, record)| self.describe(&key, record).ok());
@@ -186,6 +195,7 @@ impl<S: RecordStore> Backend for RecordBackend<S> {
     }
 
     async fn force_unlock(&self, key: &str, how: &ForceUnlock) -> Result<Forced, StoreError> {
+        self.connect().await?;
         let plan = |state: &KeyState| state.force(how, ForceWait::Lease);
         let Updated { state, outcomes } = bounded(self.records.update(key, plan)).await?;
         self.records.context.doubt(key);
@@ -194,6 +204,7 @@ impl<S: RecordStore> Backend for RecordBackend<S> {
     }
 
     async fn ping(&self) -> Result<(), StoreError> {
+        self.connect().await?;
         bounded(self.records.store.read(FLOOR_KEY)).await.map(drop)
     }
 

@@ -17,4 +17,6 @@ mod tasks;
 mod update;
 
 pub use self::adapter::RecordBackend;
-pub use self::store::{Changes, Cleanup, Draft, Record, RecordPage, RecordStore, Version};
+pub use self::store::{
+    Changes, Cleanup, Creation, Draft, Record, RecordPage, RecordStore, Version,
+};

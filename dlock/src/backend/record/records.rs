@@ -6,15 +6,12 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use super::observation::{Observation, parse};
-use super::store::{Cleanup, Draft, Record, RecordStore, Version};
+use super::store::{Cleanup, Creation, Draft, FLOOR_KEY, Record, RecordStore, Version};
 use crate::backend::rules::text::{self, Stamp};
 use crate::backend::rules::{KeyState, SPARE_FENCES};
 use crate::backend::{Context, Key, StoreError};
 use crate::clock::Moment;
 use crate::locked;
-
-/// The key that no lock can have.
-pub const FLOOR_KEY: &str = "";
 
 /// How long an observation is remembered after it was last made.
 const MEMORY: Duration = Duration::from_secs(600);
@@ -72,15 +69,38 @@ impl<S: RecordStore> Records<S> {
         seen: Option<&Observation>,
         state: KeyState,
     ) -> Result<Option<Arc<Observation>>, StoreError> {
-        let draft = Draft {
-            key,
-            text: text::snapshot(&state, Stamp::random(self.context.client())),
-            state: &state,
-        };
+        let draft = self.draft(key, &state);
         let expected = seen.map(|seen| &seen.version);
         let version = self.store.swap(key, expected, &draft).await?;
-        let written = version.map(|version| self.follow(key, version, state, Duration::ZERO));
-        Ok(written.inspect(|written| self.remember(key, written)))
+        Ok(version.map(|version| self.note_write(key, version, state)))
+    }
+
+    /// Makes a record whose fences start from `floor`. Gives `None` if the key has one, or the floor has risen.
+    pub async fn create_above(
+        &self,
+        key: &str,
+        floor: Option<&Observation>,
+        state: KeyState,
+    ) -> Result<Option<Arc<Observation>>, StoreError> {
+        let empty = KeyState::default();
+        let steps = Creation {
+            empty: self.draft(key, &empty),
+            floor: floor.map(|floor| &floor.version),
+            draft: self.draft(key, &state),
+        };
+        let version = self.store.create(key, &steps).await?;
+        Ok(version.map(|version| self.note_write(key, version, state)))
+    }
+
+    fn draft<'a>(&self, key: &'a str, state: &'a KeyState) -> Draft<'a> {
+        let text = text::snapshot(state, Stamp::random(self.context.client()));
+        Draft { key, text, state }
+    }
+
+    fn note_write(&self, key: &str, version: Version, state: KeyState) -> Arc<Observation> {
+        let written = self.follow(key, version, state, Duration::ZERO);
+        self.remember(key, &written);
+        written
     }
 
     pub fn forget(&self, key: &str) {

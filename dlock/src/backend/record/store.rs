@@ -10,6 +10,9 @@ use crate::backend::StoreError;
 use crate::backend::rules::KeyState;
 use crate::info::{Finding, LockInfo};
 
+/// The key that no lock can have.
+pub const FLOOR_KEY: &str = "";
+
 /// A store that keeps one piece of text for each key, and can replace it on the condition that it has not
 /// changed. [`RecordBackend`](super::RecordBackend) builds every kind of lock on that.
 ///
@@ -22,6 +25,12 @@ use crate::info::{Finding, LockInfo};
 pub trait RecordStore: Send + Sync + 'static {
     /// Whether records may be deleted, and what keeps fences rising if they are. Read once.
     fn cleanup(&self) -> Cleanup;
+
+    /// Connects, unless that is done. It is called before each piece of work, and has
+    /// [`CONNECT_TIMEOUT`](crate::backend::CONNECT_TIMEOUT).
+    async fn connect(&self) -> Result<(), StoreError> {
+        Ok(())
+    }
 
     /// Reads a record. It must show every write that was acknowledged before the call, and none that
     /// could still be rolled back.
@@ -37,6 +46,21 @@ pub trait RecordStore: Send + Sync + 'static {
         expected: Option<&Version>,
         draft: &Draft<'_>,
     ) -> Result<Option<Version>, StoreError>;
+
+    /// Makes a record under [`Cleanup::FloorRecord`], or gives `None` at the first step that fails.
+    ///
+    /// Replace this only to send the same steps, in the same order, in one request.
+    async fn create(&self, key: &str, steps: &Creation<'_>) -> Result<Option<Version>, StoreError> {
+        let Some(empty) = self.swap(key, None, &steps.empty).await? else {
+            return Ok(None);
+        };
+        // While the record exists, the floor covers all of the key's earlier records.
+        let floor = self.read(FLOOR_KEY).await?;
+        if floor.as_ref().map(|floor| &floor.version) != steps.floor {
+            return Ok(None);
+        }
+        self.swap(key, Some(&empty), &steps.draft).await
+    }
 
     /// Deletes a record if it still has this version, and otherwise does nothing.
     ///
@@ -167,6 +191,18 @@ impl fmt::Debug for Draft<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Draft").field(&self.describe()).finish()
     }
+}
+
+/// The steps of [`RecordStore::create`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Creation<'a> {
+    /// What to write if the key has no record.
+    pub empty: Draft<'a>,
+    /// The version that the record with the empty key must then have, or `None` if it must be missing.
+    pub floor: Option<&'a Version>,
+    /// What to swap the empty record for.
+    pub draft: Draft<'a>,
 }
 
 /// One page of [`RecordStore::list`].

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 
-use super::records::{FLOOR_KEY, Records};
-use super::store::{Cleanup, RecordStore};
+use super::records::Records;
+use super::store::{Cleanup, FLOOR_KEY, RecordStore};
 use crate::backend::StoreError;
 use crate::clock::Moment;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::observation::Observation;
 use super::records::Records;
-use super::store::{Cleanup, RecordStore};
+use super::store::{Cleanup, FLOOR_KEY, RecordStore};
 use crate::backend::StoreError;
 use crate::backend::rules::{KeyState, Micros, Op, Outcome, PLACE_LEASE};
 use crate::clock::Moment;
@@ -59,19 +59,28 @@ impl<S: RecordStore> Records<S> {
                 return Ok(updated);
             }
 
-            if urgency != Urgency::Needless && (is_fresh || seen.is_some()) {
+            if urgency != Urgency::Needless {
                 let is_floored = before.fence > 0 || self.cleanup == Cleanup::Never;
-                match &seen {
-                    _ if is_floored => {}
-                    Some(seen) => (updated, _) = apply(&before, &ops, self.floor(seen).await?),
-                    // The floor must be read while the record exists, so an empty one comes first.
+                let written = match seen.as_deref() {
+                    seen if is_floored => self.swap(key, seen, updated.state.clone()).await?,
+                    Some(seen) => {
+                        (updated, _) = apply(&before, &ops, self.floor(seen).await?);
+                        self.swap(key, Some(seen), updated.state.clone()).await?
+                    }
+                    None if self.cleanup == Cleanup::FloorRecord => {
+                        let floor = self.last_seen(FLOOR_KEY);
+                        let fence = floor.as_ref().map_or(0, |floor| floor.state.fence);
+                        (updated, _) = apply(&before, &ops, fence);
+                        let state = updated.state.clone();
+                        self.create_above(key, floor.as_deref(), state).await?
+                    }
+                    // The revision must be read while the record exists, so an empty one comes first.
                     None => {
                         seen = self.create(key).await?;
                         continue;
                     }
-                }
-                let written = self.swap(key, seen.as_deref(), updated.state.clone());
-                if written.await?.is_some() {
+                };
+                if written.is_some() {
                     return Ok(updated);
                 }
                 races_lost += u32::from(is_fresh);
