@@ -15,6 +15,9 @@ pub const MIN_LEASE: Duration = Duration::from_millis(100);
 /// The longest lease.
 pub const MAX_LEASE: Duration = Duration::from_secs(24 * 60 * 60);
 
+/// The largest result that is kept, as JSON.
+pub(crate) const MAX_RESULT_BYTES: usize = 256 * 1024;
+
 const MAX_MIN_HOLD: Duration = Duration::from_secs(366 * 24 * 60 * 60);
 const MAX_VALUE_BYTES: usize = 1024;
 const MAX_NOTE_BYTES: usize = 256;

@@ -47,7 +47,7 @@ impl Abilities {
 pub struct TestRecords {
     abilities: Abilities,
     contents: Arc<Mutex<Contents>>,
-    writes: broadcast::Sender<(String, String)>,
+    writes: broadcast::Sender<(String, Record)>,
     fault: watch::Sender<Option<Fault>>,
 }
 
@@ -203,13 +203,13 @@ impl RecordStore for TestRecords {
         self.send(move |store, contents| {
             store.has_version(contents, &key, expected).then(|| {
                 contents.revision += 1;
-                let _ = store.writes.send((key.clone(), text.clone()));
                 let stored = Stored {
                     text,
                     revision: contents.revision,
                     written: Instant::now(),
                     added_age: Duration::ZERO,
                 };
+                let _ = store.writes.send((key.clone(), store.record(&stored)));
                 contents.records.insert(key, stored);
                 store.version(contents.revision)
             })
@@ -251,8 +251,8 @@ impl RecordStore for TestRecords {
             return Err(StoreError::unsupported("this store has no watch"));
         }
         let mut writes = self.writes.subscribe();
-        while let Ok((key, text)) = writes.recv().await {
-            changes.written(&key, &text);
+        while let Ok((key, record)) = writes.recv().await {
+            changes.written(&key, record);
         }
         Ok(())
     }

@@ -5,6 +5,9 @@
 //!
 //! It is correct because one mutex puts all requests in order, and the [rules](super::rules) answer
 //! them. It cannot forget and its clock cannot jump, so its holds need no confirmations.
+//!
+//! It is not a [record store](super::record), because it must keep exact time on a test's paused clock and
+//! answer without ever yielding, and because the differential test checks that adapter against it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;

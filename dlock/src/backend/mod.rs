@@ -57,6 +57,7 @@ pub use self::owner::Owner;
 pub use self::replies::{Acquired, Confirmation, Epoch, Forced, Grant, Released, Renewed, Replies};
 pub(crate) use self::url::StoreUrl;
 use crate::info::{Finding, LockInfo};
+use crate::limits::MAX_RESULT_BYTES;
 use crate::locked;
 pub use crate::store_error::{StoreError, StoreErrorKind};
 
@@ -141,6 +142,8 @@ pub struct Profile {
     pub entries_expire: bool,
     /// Whether it has [`KeepAs::Value`], [`Terms::once`] and [`Backend::kept_value`].
     pub keeps_values: bool,
+    /// The largest result that it keeps, as JSON: 256 KiB, or less. A value is up to 1 KiB longer.
+    pub max_result_bytes: usize,
     /// Whether it has [`Terms::replaces`].
     pub hands_over: bool,
 }
@@ -153,6 +156,7 @@ impl Profile {
             batches_in_flight,
             entries_expire: true,
             keeps_values: false,
+            max_result_bytes: MAX_RESULT_BYTES,
             hands_over: false,
         }
     }

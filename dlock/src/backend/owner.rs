@@ -12,7 +12,7 @@ pub struct Owner {
 }
 
 impl Owner {
-    pub(crate) fn new(client: u64, serial: u64) -> Self {
+    pub(crate) const fn new(client: u64, serial: u64) -> Self {
         Self { client, serial }
     }
 

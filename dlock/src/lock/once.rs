@@ -15,9 +15,6 @@ use crate::backend::{Backend, ForceTarget, ForceUnlock};
 use crate::registry::Claimed;
 use crate::{Error, LossReason, Mode, limits};
 
-/// The longest result, in bytes of JSON.
-const MAX_RESULT_BYTES: usize = 256 * 1024;
-
 /// A job that runs in one place until it succeeds. Its result is kept, and every later caller gets it.
 ///
 /// ```
@@ -72,7 +69,7 @@ impl Once {
 
     /// Gives the kept result, or waits for the caller that is making it, or runs `body` to make it.
     ///
-    /// The result is kept as JSON, of up to 256 KiB, and is returned only once the store has it.
+    /// The result is kept as JSON, of up to 256 KiB (64 KiB on Kubernetes), and is returned only once the store has it.
     ///
     /// # Errors
     ///
@@ -167,9 +164,10 @@ impl Once {
             Claimed::Held(guard) => guard,
         };
         let hold = guard.holds().keys[0].clone();
+        let limit = hold.claim().registry.profile().max_result_bytes;
         let scope = scope_of(guard, |guard| body(guard.for_body()));
         let result = scope.await.keeping_own_error()??;
-        let kept: Arc<str> = self.encode(&result).into();
+        let kept: Arc<str> = self.encode(&result, limit).into();
         drop(result);
         let keep = self.1.keep.unwrap_or_default();
         let completed = hold.claim().complete(kept.clone(), keep).await;
@@ -182,12 +180,12 @@ impl Once {
     }
 
     /// `FINGERPRINT=JSON`, or `FINGERPRINT!REASON` for a result that cannot be kept.
-    fn encode(&self, result: &impl Serialize) -> String {
+    fn encode(&self, result: &impl Serialize, limit: usize) -> String {
         let fingerprint = &self.1.fingerprint;
         match serde_json::to_string(result) {
-            Ok(json) if json.len() <= MAX_RESULT_BYTES => format!("{fingerprint}={json}"),
+            Ok(json) if json.len() <= limit => format!("{fingerprint}={json}"),
             Ok(json) => format!(
-                "{fingerprint}!it is {} bytes of JSON, and the limit is {MAX_RESULT_BYTES}",
+                "{fingerprint}!it is {} bytes of JSON, and the limit is {limit}",
                 json.len()
             ),
             Err(_) => format!("{fingerprint}!it cannot be written as JSON"),

@@ -137,18 +137,45 @@ async fn a_holder_on_a_slow_link_outlasts_a_crowd_of_waiters() {
 #[tokio::test]
 async fn a_watch_tells_a_holder_of_a_forced_unlock() {
     let records = TestRecords::new(Abilities::ALL);
-    let guard = records
-        .client()
-        .mutex("key")
-        .lease(HOUR)
-        .lock()
-        .await
-        .unwrap();
+    let (client, operator) = (records.client(), records.client());
+    let guard = client.mutex("key").lease(HOUR).lock().await.unwrap();
+    // Only a waiter starts the watch.
+    let _other = operator.mutex("other").lock().await.unwrap();
+    let waiter = client.mutex("other").wait(Duration::from_secs(1));
+    assert!(waiter.lock().await.is_err());
+
     let how = ForceUnlock::default().immediate();
-    records
-        .client()
-        .force_unlock_with("key", how)
-        .await
-        .unwrap();
+    operator.force_unlock_with("key", how).await.unwrap();
     timeout(PATIENCE, guard.lost()).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_new_key_costs_one_write_and_one_read() {
+    let records = TestRecords::new(Abilities::FEWEST);
+    let _guard = records.client().mutex("key").lock().await.unwrap();
+    assert_eq!(records.requests(), (1, 1));
+}
+
+/// The first write of a record has no fence but its holder's.
+#[tokio::test]
+async fn fences_rise_past_a_holder_that_made_the_record_and_died() {
+    for is_swept in [false, true] {
+        let records = TestRecords::new(Abilities {
+            has_clock: true,
+            ..Abilities::FEWEST
+        });
+        let link = records.with_new_link();
+        let dead = link.client().mutex("key").lock().await.unwrap();
+        link.inflict(Fault::Refuse);
+        records.age(HOUR);
+        if is_swept {
+            let sweeper = records.client();
+            drop(sweeper.mutex("other").lock().await.unwrap());
+            sweeper.close().await;
+            assert_eq!(records.keys(), ["", "other"]);
+        }
+        let next = records.client().mutex("key").lock().await.unwrap();
+        assert!(next.fence() > dead.fence() + 255);
+        link.heal();
+    }
 }

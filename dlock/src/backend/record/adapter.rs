@@ -2,35 +2,38 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::observation::FOREIGN_OWNER;
 use super::records::Records;
 use super::store::{Cleanup, FLOOR_KEY, Record, RecordStore};
-use super::tasks;
+use super::tasks::{self, Activity};
 use super::update::Updated;
 use crate::backend::rules::{ForceWait, KeyState, Op, Outcome, micros};
 use crate::backend::{
     Acquire, Acquired, Backend, Batch, CONNECT_TIMEOUT, Context, ForceUnlock, Forced, Page,
-    Profile, REQUEST_TIMEOUT, Replies, StoreError, async_trait,
+    Profile, REQUEST_TIMEOUT, Replies, StoreError, StoreErrorKind, async_trait,
 };
 use crate::clock::Moment;
 use crate::info::{Finding, LockInfo};
 
-/// How often a waiter reads its record, with a watch and without one.
-const WATCHED_POLL: Duration = Duration::from_secs(1);
-const POLL: Duration = Duration::from_millis(250);
+/// The longest that a waiter goes without asking, so that it keeps its place.
+const LONGEST_POLL: Duration = Duration::from_secs(1);
+
+const BATCHES_IN_FLIGHT: usize = 4;
+
+/// The longest that a batch waits for the rate limit. Meanwhile it takes up a place that renewals may need.
+const LONGEST_THROTTLE: Duration = Duration::from_secs(1);
 
 /// Locks on a [`RecordStore`].
 pub struct RecordBackend<S> {
     records: Arc<Records<S>>,
-    is_watching: Arc<AtomicBool>,
-    used: Arc<Notify>,
+    activity: Arc<Activity>,
     tasks: OnceLock<Vec<AbortOnDropHandle<()>>>,
 }
 
@@ -39,15 +42,14 @@ impl<S: RecordStore> RecordBackend<S> {
     pub fn new(store: S, context: Context) -> Self {
         Self {
             records: Arc::new(Records::new(store, context)),
-            is_watching: Arc::default(),
-            used: Arc::default(),
+            activity: Arc::default(),
             tasks: OnceLock::new(),
         }
     }
 
     fn start_tasks(&self) -> Vec<AbortOnDropHandle<()>> {
-        let watch = tasks::watch(self.records.clone(), self.is_watching.clone());
-        let sweep = tasks::sweep(self.records.clone(), self.used.clone());
+        let watch = tasks::watch(self.records.clone(), self.activity.clone());
+        let sweep = tasks::sweep(self.records.clone(), self.activity.clone());
         let sweep = self.deletes().then(|| tokio::spawn(sweep));
         let tasks = [tokio::spawn(watch)].into_iter().chain(sweep);
         tasks.map(AbortOnDropHandle::new).collect()
@@ -56,6 +58,16 @@ impl<S: RecordStore> RecordBackend<S> {
     async fn connect(&self) -> Result<(), StoreError> {
         let result = tokio::time::timeout(CONNECT_TIMEOUT, self.records.store.connect()).await;
         result.unwrap_or_else(|_| Err(StoreError::timed_out()))
+    }
+
+    /// Sends one request that is not part of a batch.
+    async fn ask<T>(
+        &self,
+        request: impl Future<Output = Result<T, StoreError>>,
+    ) -> Result<T, StoreError> {
+        self.connect().await?;
+        self.records.limit.admit(1).await;
+        bounded(request).await
     }
 
     fn deletes(&self) -> bool {
@@ -79,11 +91,21 @@ impl<S: RecordStore> RecordBackend<S> {
         state: &KeyState,
         outcome: &Outcome,
     ) -> Result<Acquired, StoreError> {
-        let poll = match self.is_watching.load(Relaxed) {
-            true => WATCHED_POLL,
-            false => POLL,
+        if acquire.wait && *outcome == Outcome::Refused {
+            self.activity.waited.notify_one();
+        }
+        let poll = match self.activity.is_watching.load(Relaxed) {
+            true => LONGEST_POLL,
+            false => self.records.store.poll_interval().min(LONGEST_POLL),
         };
-        state.acquired(acquire, outcome, poll.mul_f64(1.0 - fastrand::f64() / 4.0))
+        let poll = poll.mul_f64(1.0 - fastrand::f64() / 4.0);
+        let mut reply = state.acquired(acquire, outcome, poll)?;
+        if let (Acquired::Busy { holder, .. }, Some(_)) =
+            (&mut reply, state.holds.get(FOREIGN_OWNER))
+        {
+            *holder = None;
+        }
+        Ok(reply)
     }
 
     fn state(&self, key: &str, record: Record) -> Result<KeyState, StoreError> {
@@ -94,9 +116,12 @@ impl<S: RecordStore> RecordBackend<S> {
         let is_dated = !record.age.is_zero();
         let state = self.state(key, record)?;
         let mut lock = state.describe(key, state.time);
-        if !is_dated {
-            for holder in &mut lock.holders {
+        for holder in &mut lock.holders {
+            if !is_dated {
                 (holder.age, holder.lease_left) = (None, None);
+            }
+            if state.holds.get(FOREIGN_OWNER).is_some() {
+                (holder.process, holder.fence, holder.age) = (None, None, None);
             }
         }
         Ok(lock)
@@ -107,17 +132,29 @@ impl<S: RecordStore> RecordBackend<S> {
 impl<S: RecordStore> Backend for RecordBackend<S> {
     fn profile(&self) -> Profile {
         // The keys of a batch are updated side by side, and its slowest holds up all of its replies.
+        // Batches that have waited their longest must stay within the rate limit, at three requests a key.
+        let rate = self.records.store.rate_limit();
+        let size = rate.map_or(usize::MAX, |rate| {
+            rate.get() as usize / (3 * BATCHES_IN_FLIGHT)
+        });
         Profile {
+            max_result_bytes: self.records.store.max_result_bytes(),
             keeps_values: true,
             hands_over: true,
-            ..Profile::new(32, 4)
+            ..Profile::new(
+                size.max(2).min(self.records.store.batch_size()),
+                BATCHES_IN_FLIGHT,
+            )
         }
     }
 
     async fn execute(&self, batch: &Batch) -> Result<Replies, StoreError> {
         self.connect().await?;
         self.tasks.get_or_init(|| self.start_tasks());
-        self.used.notify_one();
+        self.activity.used.notify_one();
+        if batch.renewals.is_empty() {
+            let _ = tokio::time::timeout(LONGEST_THROTTLE, self.records.limit.admit(0)).await;
+        }
 
         let mut ops = BTreeMap::<&str, Vec<Op>>::new();
         let mut add = |key, op| {
@@ -143,6 +180,14 @@ impl<S: RecordStore> Backend for RecordBackend<S> {
             updates.push(bounded(self.records.update(key, |_| ops.clone())));
         }
         let updates: BTreeMap<_, _> = ops.keys().copied().zip(join_all(updates).await).collect();
+        let is_outage = |error: &StoreError| error.kind() == StoreErrorKind::Unavailable;
+        if updates
+            .values()
+            .all(|update| update.as_ref().is_err_and(is_outage))
+            && let Some(Err(error)) = updates.values().next()
+        {
+            return Err(error.clone());
+        }
         let result = |(key, index): (&str, usize)| match &updates[key] {
             Ok(Updated { state, outcomes }) => Ok((state, &outcomes[index])),
             Err(error) => Err(error.clone()),
@@ -168,24 +213,21 @@ impl<S: RecordStore> Backend for RecordBackend<S> {
     }
 
     async fn kept_value(&self, key: &str) -> Result<Option<Arc<str>>, StoreError> {
-        self.connect().await?;
-        match bounded(self.records.store.read(key)).await? {
+        match self.ask(self.records.store.read(key)).await? {
             Some(record) => Ok(self.state(key, record)?.kept_value().cloned()),
             None => Ok(None),
         }
     }
 
     async fn inspect(&self, key: &str) -> Result<LockInfo, StoreError> {
-        self.connect().await?;
-        match bounded(self.records.store.read(key)).await? {
+        match self.ask(self.records.store.read(key)).await? {
             Some(record) => self.describe(key, record),
             None => Ok(LockInfo::new(key, Vec::new(), 0)),
         }
     }
 
     async fn list(&self, prefix: &str, cursor: Option<&str>) -> Result<Page, StoreError> {
-        self.connect().await?;
-        let page = bounded(self.records.store.list(prefix, cursor)).await?;
+        let page = self.ask(self.records.store.list(prefix, cursor)).await?;
         let records = page.records.into_iter();
         let locks = records.filter_map(|(key, record)| self.describe(&key, record).ok());
         Ok(Page {
@@ -195,17 +237,16 @@ impl<S: RecordStore> Backend for RecordBackend<S> {
     }
 
     async fn force_unlock(&self, key: &str, how: &ForceUnlock) -> Result<Forced, StoreError> {
-        self.connect().await?;
         let plan = |state: &KeyState| state.force(how, ForceWait::Lease);
-        let Updated { state, outcomes } = bounded(self.records.update(key, plan)).await?;
+        let Updated { state, outcomes } = self.ask(self.records.update(key, plan)).await?;
         self.records.context.doubt(key);
         self.records.wake_if_next(key, &state);
         Ok(state.forced(&outcomes))
     }
 
     async fn ping(&self) -> Result<(), StoreError> {
-        self.connect().await?;
-        bounded(self.records.store.read(FLOOR_KEY)).await.map(drop)
+        // The floor is remembered for the first record that this client makes.
+        self.ask(self.records.read(FLOOR_KEY)).await.map(drop)
     }
 
     async fn check(&self) -> Result<Vec<Finding>, StoreError> {

@@ -10,6 +10,7 @@
 
 mod adapter;
 mod observation;
+mod rate_limit;
 mod records;
 mod store;
 mod sweep;

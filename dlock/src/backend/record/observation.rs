@@ -10,10 +10,16 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
-use super::store::Version;
+use super::store::{Record, Version};
 use crate::backend::Owner;
-use crate::backend::rules::{KeyState, Micros, Op, duration, text};
+use crate::backend::rules::{
+    Claimant, Hold, KeyState, Micros, Op, SPARE_FENCES, Stage, duration, micros, text,
+};
 use crate::clock::Moment;
+use crate::info::{Mode, Process};
+
+/// Stands for a holder that is not dlock.
+pub const FOREIGN_OWNER: Owner = Owner::new(0, 1);
 
 /// One version of a record, and what this client knows of its age.
 #[derive(Clone)]
@@ -21,6 +27,8 @@ pub struct Observation {
     pub version: Version,
     /// As it was written.
     pub state: KeyState,
+    /// Whether its fence is known to cover those of the key's deleted records.
+    pub is_floored: bool,
     /// When this client last read or wrote it.
     pub seen_at: Moment,
     /// How old it was then, at the least.
@@ -43,15 +51,32 @@ enum Entry {
     },
 }
 
-/// Gives `None` for text that dlock did not write.
-pub fn parse(text: &str) -> Option<KeyState> {
-    let record = text::parse(text)?;
-    let mut state = KeyState::default();
-    state.apply(record.time, record.floor, record.ops);
-    Some(state)
-}
-
 impl Observation {
+    /// Notes a record that has been read `now`. Gives `None` for text that dlock did not write.
+    pub fn parse(record: Record, now: Moment, earlier: Option<&Self>) -> Option<Self> {
+        let stored = text::parse(&record.text)?;
+        let mut state = KeyState::default();
+        state.apply(stored.time, stored.floor, stored.ops);
+        let is_floored = state.fence > 0;
+        if !is_floored {
+            let fences = state
+                .holds
+                .iter()
+                .map(|hold| hold.fence + i64::from(SPARE_FENCES));
+            state.fence = fences.max().unwrap_or(0);
+        }
+        let mut earlier = earlier;
+        if let Some((name, lease)) = record.foreign_holder {
+            give_to_foreign_holder(&mut state, name, lease);
+            // Its renewals show only in the version.
+            earlier = earlier.filter(|earlier| earlier.version == record.version);
+        }
+        Some(Self {
+            is_floored,
+            ..Self::new(record.version, state, record.age, now, earlier)
+        })
+    }
+
     /// Notes a version that is `age` old `now`, and carries over what still holds of an `earlier` one.
     pub fn new(
         version: Version,
@@ -83,6 +108,7 @@ impl Observation {
         });
         Self {
             deadlines: deadlines.collect(),
+            is_floored: state.fence > 0,
             version,
             state,
             seen_at: now,
@@ -117,7 +143,32 @@ impl Observation {
         })
     }
 
+    pub fn has_foreign_holder(&self) -> bool {
+        let hold = self.state.holds.get(FOREIGN_OWNER);
+        hold.is_some_and(|hold| !hold.is_kept())
+    }
+
     pub fn age_at(&self, now: Moment) -> Duration {
         self.age.saturating_add(now - self.seen_at)
     }
+}
+
+/// dlock's entries had ended when the other library took the key, but the fence must go on from them.
+fn give_to_foreign_holder(state: &mut KeyState, name: String, lease: Duration) {
+    let hold = Hold {
+        by: Claimant {
+            owner: FOREIGN_OWNER,
+            mode: Mode::Exclusive,
+            value: Some(name.as_str().into()),
+            process: Process { host: name, pid: 0 },
+            note: None,
+            lease: None,
+        },
+        fence: 0,
+        since: state.time,
+        until: state.time.saturating_add(micros(lease)),
+        stage: Stage::Live,
+    };
+    state.queue.clear();
+    state.apply_above(state.time, 0, [Op::Unlock, Op::Held(hold)]);
 }

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
-use super::observation::{Observation, parse};
+use super::observation::Observation;
+use super::rate_limit::RateLimit;
 use super::store::{Cleanup, Creation, Draft, FLOOR_KEY, Record, RecordStore, Version};
 use crate::backend::rules::text::{self, Stamp};
 use crate::backend::rules::{KeyState, SPARE_FENCES};
@@ -22,6 +23,7 @@ pub struct Records<S> {
     pub store: S,
     pub context: Context,
     pub cleanup: Cleanup,
+    pub limit: RateLimit,
     observations: Mutex<HashMap<Key, Arc<Observation>>>,
 }
 
@@ -29,6 +31,7 @@ impl<S: RecordStore> Records<S> {
     pub fn new(store: S, context: Context) -> Self {
         Self {
             cleanup: store.cleanup(),
+            limit: RateLimit::new(store.rate_limit()),
             store,
             context,
             observations: Mutex::default(),
@@ -41,6 +44,7 @@ impl<S: RecordStore> Records<S> {
 
     /// Reads a record that is about to be changed.
     pub async fn read(&self, key: &str) -> Result<Option<Arc<Observation>>, StoreError> {
+        self.limit.charge(1);
         let Some(record) = self.store.read(key).await? else {
             self.forget(key);
             return Ok(None);
@@ -52,11 +56,12 @@ impl<S: RecordStore> Records<S> {
 
     /// Takes in a record that has just been read. It is remembered if that is the only way to age it.
     pub fn observe(&self, key: &str, record: Record) -> Result<Arc<Observation>, StoreError> {
-        let state = parse(&record.text).ok_or_else(|| {
+        let is_dated = !record.age.is_zero();
+        let seen = Observation::parse(record, Moment::now(), self.last_seen(key).as_deref());
+        let seen = Arc::new(seen.ok_or_else(|| {
             StoreError::config("the key's record was not written by dlock; use another prefix")
-        })?;
-        let seen = self.follow(key, record.version, state, record.age);
-        if record.age.is_zero() {
+        })?);
+        if !is_dated {
             self.remember(key, &seen);
         }
         Ok(seen)
@@ -71,6 +76,7 @@ impl<S: RecordStore> Records<S> {
     ) -> Result<Option<Arc<Observation>>, StoreError> {
         let draft = self.draft(key, &state);
         let expected = seen.map(|seen| &seen.version);
+        self.limit.charge(1);
         let version = self.store.swap(key, expected, &draft).await?;
         Ok(version.map(|version| self.note_write(key, version, state)))
     }
@@ -82,12 +88,15 @@ impl<S: RecordStore> Records<S> {
         floor: Option<&Observation>,
         state: KeyState,
     ) -> Result<Option<Arc<Observation>>, StoreError> {
-        let empty = KeyState::default();
+        // The floor can be checked only after the write. So the text has no fence of its own, which tells
+        // anyone else who would write it next to read the floor first.
+        let mut unchecked = state.clone();
+        unchecked.fence = 0;
         let steps = Creation {
-            empty: self.draft(key, &empty),
+            draft: self.draft(key, &unchecked),
             floor: floor.map(|floor| &floor.version),
-            draft: self.draft(key, &state),
         };
+        self.limit.charge(2);
         let version = self.store.create(key, &steps).await?;
         Ok(version.map(|version| self.note_write(key, version, state)))
     }
@@ -98,7 +107,9 @@ impl<S: RecordStore> Records<S> {
     }
 
     fn note_write(&self, key: &str, version: Version, state: KeyState) -> Arc<Observation> {
-        let written = self.follow(key, version, state, Duration::ZERO);
+        let (now, earlier) = (Moment::now(), self.last_seen(key));
+        let written = Observation::new(version, state, Duration::ZERO, now, earlier.as_deref());
+        let written = Arc::new(written);
         self.remember(key, &written);
         written
     }
@@ -129,24 +140,7 @@ impl<S: RecordStore> Records<S> {
         }
     }
 
-    fn follow(
-        &self,
-        key: &str,
-        version: Version,
-        state: KeyState,
-        age: Duration,
-    ) -> Arc<Observation> {
-        let (now, earlier) = (Moment::now(), self.last_seen(key));
-        Arc::new(Observation::new(
-            version,
-            state,
-            age,
-            now,
-            earlier.as_deref(),
-        ))
-    }
-
-    fn remember(&self, key: &str, seen: &Arc<Observation>) {
+    pub fn remember(&self, key: &str, seen: &Arc<Observation>) {
         let mut observations = locked(&self.observations);
         if observations.len() == observations.capacity() {
             observations.retain(|_, old| old.seen_at + MEMORY > seen.seen_at);

@@ -1,6 +1,7 @@
 //! What a store of versioned records must do.
 
 use std::fmt;
+use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +9,9 @@ use async_trait::async_trait;
 
 use crate::backend::StoreError;
 use crate::backend::rules::KeyState;
+use crate::backend::rules::text::{self, Stamp};
 use crate::info::{Finding, LockInfo};
+use crate::limits::MAX_RESULT_BYTES;
 
 /// The key that no lock can have.
 pub const FLOOR_KEY: &str = "";
@@ -25,6 +28,36 @@ pub const FLOOR_KEY: &str = "";
 pub trait RecordStore: Send + Sync + 'static {
     /// Whether records may be deleted, and what keeps fences rising if they are. Read once.
     fn cleanup(&self) -> Cleanup;
+
+    /// The most operations in one batch. Their calls are made side by side, so a store that can gather
+    /// them into one request gains from a large number.
+    fn batch_size(&self) -> usize {
+        32
+    }
+
+    /// How often a waiter reads its record while there is no watch. More than a second counts as one second.
+    fn poll_interval(&self) -> Duration {
+        Duration::from_millis(250)
+    }
+
+    /// Under [`Cleanup::Never`], a number that every new fence is to exceed.
+    ///
+    /// Give the store's time in microseconds, and fences still rise if someone removes an old record.
+    fn least_fence(&self) -> i64 {
+        0
+    }
+
+    /// The most requests that a client should send in a second, on average. Read once.
+    ///
+    /// Other work waits its turn, but renewals never do.
+    fn rate_limit(&self) -> Option<NonZeroU32> {
+        None
+    }
+
+    /// The [`Profile::max_result_bytes`](crate::backend::Profile). A record may be three times as large.
+    fn max_result_bytes(&self) -> usize {
+        MAX_RESULT_BYTES
+    }
 
     /// Connects, unless that is done. It is called before each piece of work, and has
     /// [`CONNECT_TIMEOUT`](crate::backend::CONNECT_TIMEOUT).
@@ -47,19 +80,17 @@ pub trait RecordStore: Send + Sync + 'static {
         draft: &Draft<'_>,
     ) -> Result<Option<Version>, StoreError>;
 
-    /// Makes a record under [`Cleanup::FloorRecord`], or gives `None` at the first step that fails.
+    /// Makes a record under [`Cleanup::FloorRecord`], and then reads the floor. Gives `None` if the key had
+    /// a record, or if the floor is not as expected. In that case the new record may stay.
     ///
     /// Replace this only to send the same steps, in the same order, in one request.
     async fn create(&self, key: &str, steps: &Creation<'_>) -> Result<Option<Version>, StoreError> {
-        let Some(empty) = self.swap(key, None, &steps.empty).await? else {
+        let Some(version) = self.swap(key, None, &steps.draft).await? else {
             return Ok(None);
         };
         // While the record exists, the floor covers all of the key's earlier records.
         let floor = self.read(FLOOR_KEY).await?;
-        if floor.as_ref().map(|floor| &floor.version) != steps.floor {
-            return Ok(None);
-        }
-        self.swap(key, Some(&empty), &steps.draft).await
+        Ok((floor.as_ref().map(|floor| &floor.version) == steps.floor).then_some(version))
     }
 
     /// Deletes a record if it still has this version, and otherwise does nothing.
@@ -70,9 +101,10 @@ pub trait RecordStore: Send + Sync + 'static {
     /// Reads one page of the records whose keys start with `prefix`, resuming from a [`RecordPage::next`].
     async fn list(&self, prefix: &str, cursor: Option<&str>) -> Result<RecordPage, StoreError>;
 
-    /// Reports every write to any record, until the store stops telling of them. It is then called again.
+    /// Reports every write to any record, until the store stops telling of them. It is called whenever
+    /// the client has a waiter and no watch.
     ///
-    /// This only saves time. Without it, waiters read their records four times a second.
+    /// This only saves time. Without it, waiters [poll](Self::poll_interval).
     async fn watch(&self, _changes: &Changes) -> Result<(), StoreError> {
         Err(StoreError::unsupported("this store cannot be watched"))
     }
@@ -138,6 +170,8 @@ pub struct Record {
     /// that tries once and exits never gets past a holder that has died. Take it from two readings of the
     /// store's own clock, and subtract their uncertainty.
     pub age: Duration,
+    /// The name and the lease of a holder that is not dlock.
+    pub(super) foreign_holder: Option<(String, Duration)>,
 }
 
 impl Record {
@@ -147,7 +181,23 @@ impl Record {
             text: text.into(),
             version,
             age: Duration::ZERO,
+            foreign_holder: None,
         }
+    }
+
+    /// A record that another library has made, and that dlock may use but has not yet written.
+    pub fn blank(version: Version) -> Self {
+        Self::new(
+            text::snapshot(&KeyState::default(), Stamp::SNAPSHOT),
+            version,
+        )
+    }
+
+    /// Says that another library has taken the key since the text was written, and holds it alone until
+    /// this version is one `lease` old. dlock's waiters write nothing meanwhile.
+    pub fn with_foreign_holder(mut self, name: impl Into<String>, lease: Duration) -> Self {
+        self.foreign_holder = Some((name.into(), lease));
+        self
     }
 
     /// Sets [`age`](Self::age).
@@ -198,11 +248,9 @@ impl fmt::Debug for Draft<'_> {
 #[non_exhaustive]
 pub struct Creation<'a> {
     /// What to write if the key has no record.
-    pub empty: Draft<'a>,
+    pub draft: Draft<'a>,
     /// The version that the record with the empty key must then have, or `None` if it must be missing.
     pub floor: Option<&'a Version>,
-    /// What to swap the empty record for.
-    pub draft: Draft<'a>,
 }
 
 /// One page of [`RecordStore::list`].
@@ -219,13 +267,13 @@ pub struct RecordPage {
 pub struct Changes(pub(super) Arc<dyn ChangeListener>);
 
 pub(super) trait ChangeListener: Send + Sync {
-    fn written(&self, key: &str, text: &str);
+    fn written(&self, key: &str, record: Record);
 }
 
 impl Changes {
-    /// Says that `text` has been written to the record of `key`.
-    pub fn written(&self, key: &str, text: &str) {
-        self.0.written(key, text);
+    /// Says that `key` has been given this record.
+    pub fn written(&self, key: &str, record: Record) {
+        self.0.written(key, record);
     }
 }
 

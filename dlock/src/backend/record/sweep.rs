@@ -17,6 +17,7 @@ impl<S: RecordStore> Records<S> {
     ///
     /// A record of unknown age is deleted only by a client that has seen it before.
     pub async fn sweep(&self, cursor: Option<&str>) -> Result<Option<String>, StoreError> {
+        self.limit.admit(1).await;
         let page = self.store.list("", cursor).await?;
         let records = page.records.into_iter();
         let unused = records.filter_map(|(key, record)| {
@@ -31,7 +32,8 @@ impl<S: RecordStore> Records<S> {
         {
             self.raise_floor(fence).await?;
         }
-        for some in unused.chunks(16) {
+        for some in unused.chunks(self.store.batch_size()) {
+            self.limit.admit(some.len()).await;
             let deletes = some.iter().map(|(key, seen)| {
                 self.forget(key);
                 self.store.delete(key, &seen.version)

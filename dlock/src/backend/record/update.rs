@@ -47,12 +47,17 @@ impl<S: RecordStore> Records<S> {
         loop {
             let now = Moment::now();
             let before = seen.as_ref().map(|seen| seen.state_at(now));
-            let before = before.unwrap_or_default();
+            let mut before = before.unwrap_or_default();
+            if self.cleanup == Cleanup::Never {
+                before.fence = before.fence.max(self.store.least_fence());
+            }
             let ops = plan(&before);
-            let (mut updated, mut urgency) = apply(&before, &ops, 0);
-            let is_crowded = races_lost > 1
-                || (seen.as_deref()).is_some_and(|seen| seen.has_overdue_renewal(now));
-            if urgency == Urgency::Waiting && is_crowded {
+            let (mut updated, mut urgency) = apply(&before, &ops);
+            // A waiter's write could make a renewal fail.
+            let is_fragile =
+                |seen: &Observation| seen.has_foreign_holder() || seen.has_overdue_renewal(now);
+            let gives_way = races_lost > 1 || seen.as_deref().is_some_and(is_fragile);
+            if urgency == Urgency::Waiting && gives_way {
                 urgency = Urgency::Needless;
             }
             if urgency == Urgency::Needless && is_fresh {
@@ -60,17 +65,19 @@ impl<S: RecordStore> Records<S> {
             }
 
             if urgency != Urgency::Needless {
-                let is_floored = before.fence > 0 || self.cleanup == Cleanup::Never;
+                let is_floored = self.cleanup == Cleanup::Never
+                    || seen.as_ref().is_some_and(|seen| seen.is_floored);
                 let written = match seen.as_deref() {
                     seen if is_floored => self.swap(key, seen, updated.state.clone()).await?,
                     Some(seen) => {
-                        (updated, _) = apply(&before, &ops, self.floor(seen).await?);
+                        before.fence = before.fence.max(self.floor(seen).await?);
+                        (updated, _) = apply(&before, &ops);
                         self.swap(key, Some(seen), updated.state.clone()).await?
                     }
                     None if self.cleanup == Cleanup::FloorRecord => {
                         let floor = self.last_seen(FLOOR_KEY);
-                        let fence = floor.as_ref().map_or(0, |floor| floor.state.fence);
-                        (updated, _) = apply(&before, &ops, fence);
+                        before.fence = floor.as_ref().map_or(0, |floor| floor.state.fence);
+                        (updated, _) = apply(&before, &ops);
                         let state = updated.state.clone();
                         self.create_above(key, floor.as_deref(), state).await?
                     }
@@ -102,7 +109,7 @@ impl<S: RecordStore> Records<S> {
     }
 }
 
-fn apply(before: &KeyState, ops: &[Op], floor: i64) -> (Updated, Urgency) {
+fn apply(before: &KeyState, ops: &[Op]) -> (Updated, Urgency) {
     let mut state = before.clone();
     // An observer keeps its deadline for a hold whose end has not moved. A minimum hold can reach past
     // the new lease, so the end of a hold that is promised more time is always moved by a tick.
@@ -113,8 +120,8 @@ fn apply(before: &KeyState, ops: &[Op], floor: i64) -> (Updated, Urgency) {
         }
         _ => None,
     });
-    state.apply_above(before.time, floor, nudges);
-    let outcomes = state.apply_above(before.time, floor, ops.iter().cloned());
+    state.apply_above(before.time, 0, nudges);
+    let outcomes = state.apply_above(before.time, 0, ops.iter().cloned());
     let urgencies = ops.iter().zip(&outcomes);
     let urgencies = urgencies.map(|(op, outcome)| urgency(before, op, outcome));
     let urgency = urgencies.max().unwrap_or(Urgency::Needless);

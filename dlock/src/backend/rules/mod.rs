@@ -26,6 +26,6 @@ mod state;
 mod tests;
 pub mod text;
 
-pub use self::op::{Micros, Op, Outcome, duration, micros};
+pub use self::op::{Claimant, Hold, Micros, Op, Outcome, Stage, duration, micros};
 pub use self::requests::ForceWait;
 pub use self::state::{KeyState, PLACE_LEASE, SPARE_FENCES};

@@ -152,7 +152,8 @@ async fn a_result_expires(s: Scene) {
 
 async fn the_largest_result_comes_back_unchanged(s: Scene) {
     let awkward = " a\0|:;,='\"\\%41\n\u{1f512} ";
-    let result = awkward.to_owned() + &"\u{e9}".repeat(128 * 1024 - 32);
+    let limit = s.a.registry().unwrap().profile().max_result_bytes;
+    let result = awkward.to_owned() + &"\u{e9}".repeat(limit / 2 - 32);
     assert!(give(&job(&s, &s.a), &result).await == result);
     assert_kept_and_forget(&s, &result).await;
 }
