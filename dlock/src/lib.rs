@@ -38,6 +38,7 @@
 //! | `etcd` | `etcd://`. Building it needs `protoc`. |
 //! | `zookeeper` | `zk://` |
 //! | `tls` | TLS for each of those stores |
+//! | `kubernetes-latest` | `kubernetes://`. If you choose a version of `k8s-openapi` yourself, use `kubernetes`. |
 //! | `axum` | [`Error`] as a response, and the layers in the `axum` module |
 //! | `once` | `Once` and its attribute |
 //! | `schedule` | `Schedule`, for cron jobs |

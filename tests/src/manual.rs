@@ -21,6 +21,7 @@ pages! {
     getting_started: "docs/getting-started.md",
     guards: "docs/guards.md",
     attribute: "docs/macro.md",
+    kubernetes: "docs/kubernetes.md",
     migrating: "docs/migrating.md",
     once: "docs/once.md",
     primitives: "docs/primitives.md",

@@ -5,6 +5,8 @@
 
 mod batch;
 mod context;
+#[cfg(feature = "kubernetes")]
+mod kubernetes;
 #[cfg(any(
     feature = "redis",
     feature = "postgres",

@@ -41,9 +41,14 @@ pub(crate) fn open(url: StoreUrl, context: Context) -> Result<Arc<dyn Backend>, 
         #[cfg(not(feature = "zookeeper"))]
         "zk" | "zks" | "zookeeper" => Err(url.needs_feature("zookeeper")),
 
+        #[cfg(feature = "kubernetes")]
+        "kubernetes" | "k8s" => super::kubernetes::open(url, context),
+        #[cfg(not(feature = "kubernetes"))]
+        "kubernetes" | "k8s" => Err(url.needs_feature("kubernetes-latest")),
+
         _ => Err(StoreError::config(format!(
             "the URL scheme {:?} is unknown; use redis, rediss, redis+unix, redis+sentinel, \
-             redis+cluster, redlock, postgres, mysql, sqlite, etcd, zk or memory",
+             redis+cluster, redlock, postgres, mysql, sqlite, etcd, zk, kubernetes or memory",
             url.scheme
         ))),
     }

@@ -2,6 +2,7 @@
 
 pub mod ensemble;
 pub mod etcd;
+pub mod kubernetes;
 pub mod redis;
 pub mod sql;
 pub mod zookeeper;

@@ -68,7 +68,7 @@ const MAX_GRACE: Duration = Duration::from_secs(3600);
 #[rustfmt::skip]
 const MAY_HOLD_AT: &[&str] = &[
     "user", "username", "password", "pass", "application_name", "options", "host", "socket", "password_file",
-    "tls_ca", "tls_cert", "tls_key", "sslrootcert", "sslcert", "sslkey",
+    "tls_ca", "tls_cert", "tls_key", "sslrootcert", "sslcert", "sslkey", "kubeconfig", "context",
 ];
 
 const ESCAPE_HINT: &str = "in a password, write / ? # % as %2F %3F %23 %25";
