@@ -23,6 +23,8 @@ pages! {
     attribute: "docs/macro.md",
     kubernetes: "docs/kubernetes.md",
     migrating: "docs/migrating.md",
+    mongodb: "docs/mongodb.md",
+    object_storage: "docs/object-storage.md",
     once: "docs/once.md",
     primitives: "docs/primitives.md",
     redis: "docs/redis.md",

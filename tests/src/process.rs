@@ -72,6 +72,16 @@ pub fn find_program_in(name: &str, folders: impl IntoIterator<Item = PathBuf>) -
         })
 }
 
+/// The library that shifts a process's clock. Debian keeps it in a folder for the architecture.
+pub fn libfaketime() -> PathBuf {
+    let folders = fs::read_dir("/usr/lib").into_iter().flatten().flatten();
+    let folders = folders.map(|folder| folder.path());
+    let folders = folders.chain(["/usr/lib", "/usr/local/lib"].map(PathBuf::from));
+    let mut libraries = folders.map(|folder| folder.join("faketime/libfaketime.so.1"));
+    let library = libraries.find(|library| library.exists());
+    library.expect("libfaketime is missing; run scripts/install-tools")
+}
+
 /// Where `scripts/install-tools` puts what Debian lacks.
 fn tools_folder() -> Option<PathBuf> {
     let chosen = env::var_os("DLOCK_TOOLS").map(PathBuf::from);

@@ -3,6 +3,8 @@
 use dlock::conformance::{Difference, Store, compare_with_rules};
 use dlock_tests::record_store::{Abilities, TestRecords};
 use dlock_tests::servers::ensemble::{Ensemble, Setup};
+use dlock_tests::servers::mongodb::MongoDb;
+use dlock_tests::servers::object::{ObjectServer, Service};
 use dlock_tests::servers::redis::{RedisConfig, RedisServer, RedlockNodes, with_parameters};
 use dlock_tests::servers::sql::{Engine, SqlServer};
 use dlock_tests::servers::zookeeper::ZooKeeper;
@@ -83,6 +85,30 @@ fn redlock() {
 fn etcd() {
     let server = dlock_tests::servers::etcd::Etcd::start(Setup::SINGLE);
     compare(&server.url());
+}
+
+#[test]
+#[ignore = "needs MinIO"]
+fn minio() {
+    compare(&ObjectServer::start(Service::Minio).url());
+}
+
+#[test]
+#[ignore = "needs SeaweedFS"]
+fn seaweedfs() {
+    compare(&ObjectServer::start(Service::SeaweedFs).url());
+}
+
+#[test]
+#[ignore = "needs Azurite"]
+fn azurite() {
+    compare(&ObjectServer::start(Service::Azurite).url());
+}
+
+#[test]
+#[ignore = "needs MongoDB"]
+fn mongodb() {
+    compare(&MongoDb::start(Setup::SINGLE).url());
 }
 
 #[test]

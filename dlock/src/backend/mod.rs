@@ -12,10 +12,15 @@ mod kubernetes;
     feature = "postgres",
     feature = "mysql",
     feature = "etcd",
-    feature = "zookeeper"
+    feature = "zookeeper",
+    feature = "mongodb"
 ))]
 mod login;
 pub(crate) mod memory;
+#[cfg(feature = "mongodb")]
+mod mongodb;
+#[cfg(feature = "object-store")]
+mod object;
 mod open;
 mod owner;
 #[cfg(any(feature = "etcd", feature = "zookeeper"))]
@@ -39,7 +44,8 @@ pub(crate) mod sql;
     feature = "postgres",
     feature = "mysql",
     feature = "etcd",
-    feature = "zookeeper"
+    feature = "zookeeper",
+    feature = "object-store"
 ))]
 mod tls;
 mod url;

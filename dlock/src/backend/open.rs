@@ -45,10 +45,19 @@ pub(crate) fn open(url: StoreUrl, context: Context) -> Result<Arc<dyn Backend>, 
         "kubernetes" | "k8s" => super::kubernetes::open(url, context),
         #[cfg(not(feature = "kubernetes"))]
         "kubernetes" | "k8s" => Err(url.needs_feature("kubernetes-latest")),
+        #[cfg(feature = "object-store")]
+        "s3" | "gs" | "az" => super::object::open(url, context),
+        #[cfg(not(feature = "object-store"))]
+        "s3" | "gs" | "az" => Err(url.needs_feature("object-store")),
+        #[cfg(feature = "mongodb")]
+        "mongodb" => super::mongodb::open(url, context),
+        #[cfg(not(feature = "mongodb"))]
+        "mongodb" => Err(url.needs_feature("mongodb")),
 
         _ => Err(StoreError::config(format!(
             "the URL scheme {:?} is unknown; use redis, rediss, redis+unix, redis+sentinel, \
-             redis+cluster, redlock, postgres, mysql, sqlite, etcd, zk, kubernetes or memory",
+             redis+cluster, redlock, postgres, mysql, sqlite, etcd, zk, kubernetes, s3, gs, \
+             az, mongodb or memory",
             url.scheme
         ))),
     }

@@ -39,6 +39,16 @@ pub enum Backend {
     Etcd,
     /// Three ZooKeeper members.
     Zookeeper,
+    /// One MinIO, as S3.
+    Minio,
+    /// One SeaweedFS, as S3.
+    Seaweedfs,
+    /// Azurite, as Azure Blob Storage.
+    Azurite,
+    /// A MongoDB replica set of three.
+    Mongodb,
+    /// One MongoDB server.
+    Mongod,
     /// The plain `SET NX PX` recipe on one Redis, where it is sound.
     Recipe,
     /// Must fail: the recipe on a primary that fails over.
@@ -64,6 +74,12 @@ impl Backend {
             self,
             Recipe | RecipeFailover | BlindRelease | RetakingRenewal | ReusedFence
         )
+    }
+
+    /// Whether clients judge expiry, with no grace period. Their wall clocks are then set hours apart.
+    pub(super) fn is_record_store(self) -> bool {
+        use Backend::*;
+        matches!(self, Minio | Seaweedfs | Azurite | Mongodb | Mongod)
     }
 
     pub(super) fn link_faults(self) -> &'static [LinkFault] {

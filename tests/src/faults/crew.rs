@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::history::Clock;
 use super::worker::{CALM, FINISHED};
 use super::{Run, Safeguard, Violation};
-use crate::process::{PATIENCE, Server};
+use crate::process::{PATIENCE, Server, libfaketime};
 
 #[derive(Clone, Copy, Debug)]
 pub enum WorkerFault {
@@ -123,6 +123,12 @@ impl<'a> Crew<'a> {
                     .then_some("--no-delay"),
             )
             .stdout(member.history.try_clone().expect("share the pipe"));
+        if self.run.backend.is_record_store() {
+            command
+                .env("LD_PRELOAD", libfaketime())
+                .env("FAKETIME", format!("{:+}h", index as i64 - 1))
+                .env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
+        }
         member.process.start(command);
     }
 }

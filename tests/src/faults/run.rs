@@ -117,7 +117,7 @@ impl Run {
     fn url(&self, store: &dyn Store, ports: &[u16]) -> String {
         let url = store.url(ports);
         match self.without.contains(&Safeguard::Grace) {
-            _ if self.backend.is_recipe() => url,
+            _ if self.backend.is_recipe() || self.backend.is_record_store() => url,
             true => with_parameters(&url, "grace=0s"),
             false => with_parameters(&url, &format!("grace={}ms", GRACE.as_millis())),
         }

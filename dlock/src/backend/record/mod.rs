@@ -18,6 +18,8 @@ mod tasks;
 mod update;
 
 pub use self::adapter::RecordBackend;
+#[cfg(feature = "mongodb")]
+pub(crate) use self::store::FLOOR_KEY;
 pub use self::store::{
     Changes, Cleanup, Creation, Draft, Record, RecordPage, RecordStore, Version,
 };

@@ -78,6 +78,11 @@ impl Connector {
         Arc::new(self.verifier.clone())
     }
 
+    /// For a driver that takes a whole configuration.
+    pub fn config(&self) -> Arc<ClientConfig> {
+        self.config.clone()
+    }
+
     /// Secures a socket to `host`. Its certificate may be for one of `other_names` instead.
     ///
     /// A certificate that either side refuses is an error of kind `InvalidData`.

@@ -151,6 +151,14 @@ impl StoreUrl {
         pairs.join("&")
     }
 
+    /// Takes the parameters whose names `parse` knows.
+    pub fn take_all<K>(&mut self, parse: impl Fn(&str) -> Option<K>) -> Vec<(K, String)> {
+        let known = |found: &mut Parameter| parse(&found.name).is_some();
+        let found = self.parameters.extract_if(.., known);
+        let pairs = found.filter_map(|found| Some((parse(&found.name)?, found.value)));
+        pairs.collect()
+    }
+
     /// Drops parameters of other clients that mean nothing for dlock.
     pub fn ignore(&mut self, names: &[&str]) {
         self.parameters

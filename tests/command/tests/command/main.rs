@@ -5,6 +5,7 @@
 mod doubt;
 mod fleet;
 mod inspect;
+mod records;
 mod run;
 mod stopping;
 mod terminal;

@@ -10,7 +10,7 @@ use crate::servers::ensemble::Ensemble;
 use crate::servers::etcd::Etcd;
 use crate::servers::zookeeper::ZooKeeper;
 
-const FAULTS: [StoreFault; 5] = [Crash, CrashLeader, Freeze, FreezeLeader, Blackout];
+pub const FAULTS: [StoreFault; 5] = [Crash, CrashLeader, Freeze, FreezeLeader, Blackout];
 
 impl Store for Etcd {
     fn ports(&self) -> Vec<u16> {
@@ -96,7 +96,7 @@ fn url<E: Ensemble>(ports: &[u16]) -> String {
     format!("{}://{}", E::SCHEME, hosts.join(","))
 }
 
-fn strike(ensemble: &impl Ensemble, blow: Blow<StoreFault>) {
+pub fn strike(ensemble: &impl Ensemble, blow: Blow<StoreFault>) {
     let members = ensemble.members();
     let victim = match blow.fault {
         CrashLeader | FreezeLeader => &members[ensemble.leader()].server,
@@ -118,6 +118,6 @@ fn strike(ensemble: &impl Ensemble, blow: Blow<StoreFault>) {
     settle(ensemble);
 }
 
-fn settle(ensemble: &impl Ensemble) {
+pub fn settle(ensemble: &impl Ensemble) {
     (0..ensemble.members().len()).for_each(|member| ensemble.wait_for(member));
 }

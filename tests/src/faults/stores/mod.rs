@@ -1,6 +1,8 @@
 //! The deployments, and how each of them is broken and mended.
 
 mod consensus;
+mod mongodb;
+mod object;
 mod redis;
 mod redis_failover;
 mod sql;
@@ -8,6 +10,7 @@ mod sql;
 use std::thread::sleep;
 use std::time::Duration;
 
+use self::object::Bucket;
 use self::redis::{Redlock, Single};
 use self::redis_failover::{Cluster, Replicated, Sentinel};
 use self::sql::{Database, WithStandby};
@@ -15,8 +18,11 @@ use super::Backend;
 use super::links::{LinkFault, Links};
 use super::schedule::Blow;
 use crate::process::Server;
+use crate::proxy::Direction;
 use crate::servers::ensemble::{Ensemble, Setup};
 use crate::servers::etcd::Etcd;
+use crate::servers::mongodb::{MongoDb, Standalone};
+use crate::servers::object::Service;
 use crate::servers::sql::Engine;
 use crate::servers::zookeeper::ZooKeeper;
 
@@ -99,8 +105,22 @@ pub fn start(backend: Backend) -> Box<dyn Store> {
         Backend::Sqlite => Box::new(Database::start(Engine::Sqlite)),
         Backend::Etcd => Box::new(Etcd::start(Setup::THREE)),
         Backend::Zookeeper => Box::new(ZooKeeper::start(Setup::THREE)),
+        Backend::Minio => Box::new(Bucket::start(Service::Minio, &[Crash, Freeze])),
+        // These two keep acknowledged writes in memory.
+        Backend::Seaweedfs => Box::new(Bucket::start(Service::SeaweedFs, &[Freeze])),
+        Backend::Azurite => Box::new(Bucket::start(Service::Azurite, &[Freeze])),
+        Backend::Mongodb => Box::new(MongoDb::start(Setup::THREE)),
+        Backend::Mongod => Box::new(Standalone::start(&[])),
     }
 }
+
+/// The faults of a server's shared link, one of each kind so that they do not crowd out the others.
+const LINK_FAULTS: [StoreFault; 4] = [
+    StoreFault::Link(LinkFault::Delay(Direction::Both)),
+    StoreFault::Link(LinkFault::Silence(Direction::Requests)),
+    StoreFault::Link(LinkFault::Swallow(Direction::Replies)),
+    StoreFault::Link(LinkFault::Cut),
+];
 
 fn freeze(server: &Server, length: Duration) {
     server.freeze();

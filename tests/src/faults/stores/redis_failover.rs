@@ -6,7 +6,7 @@ use super::StoreFault::{
     Crash, CrashLeader, Freeze, FreezeLeader, Link, PromoteStale, Reshard, Switch, Wipe,
 };
 use super::redis::{persistent, strike_server};
-use super::{Blow, LinkFault, Links, Store, StoreFault, pick};
+use super::{Blow, LINK_FAULTS, Links, Store, StoreFault, pick};
 use crate::faults::LEASE;
 use crate::faults::history::Key;
 use crate::process::wait_until;
@@ -14,14 +14,6 @@ use crate::proxy::Direction;
 use crate::servers::redis::{
     RedisCluster, RedisConfig, RedisSentinel, RedisServer, ReplicatedRedis,
 };
-
-/// The faults of a server's shared link, one of each kind so that they do not crowd out the others.
-const LINK_FAULTS: [StoreFault; 4] = [
-    Link(LinkFault::Delay(Direction::Both)),
-    Link(LinkFault::Silence(Direction::Requests)),
-    Link(LinkFault::Swallow(Direction::Replies)),
-    Link(LinkFault::Cut),
-];
 
 fn self_healing() -> RedisConfig {
     // A replica may take over however long ago it last heard from its primary.

@@ -8,7 +8,7 @@ use sqlx::{Connection, PgConnection};
 
 use super::Setup;
 use crate::block_on;
-use crate::process::{Server, Signal, find_program, find_program_in};
+use crate::process::{Server, Signal, find_program, find_program_in, libfaketime};
 
 /// Only the administrator gets in unchecked, so that tests can make roles that need a password.
 const ACCESS: &str = "host all postgres 127.0.0.1/32 trust
@@ -115,16 +115,6 @@ log_disconnections = 0
 
 fn set(command: &mut Command, name: &str, value: impl std::fmt::Display) {
     command.args(["-c", &format!("{name}={value}")]);
-}
-
-/// Debian keeps it in a folder for the architecture.
-fn libfaketime() -> PathBuf {
-    let folders = fs::read_dir("/usr/lib").into_iter().flatten().flatten();
-    let folders = folders.map(|folder| folder.path());
-    let folders = folders.chain(["/usr/lib", "/usr/local/lib"].map(PathBuf::from));
-    let mut libraries = folders.map(|folder| folder.join("faketime/libfaketime.so.1"));
-    let library = libraries.find(|library| library.exists());
-    library.expect("libfaketime is missing; run scripts/install-tools")
 }
 
 /// Debian keeps the server's programs off `PATH`, in a folder for each version.

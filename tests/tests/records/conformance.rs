@@ -1,0 +1,59 @@
+//! The conformance suite.
+
+use dlock_tests::block_on;
+use dlock_tests::conformance::Deployment;
+use dlock_tests::servers::ensemble::{Ensemble, Setup};
+use dlock_tests::servers::mongodb::{MongoDb, keys};
+use dlock_tests::servers::object::{ObjectServer, Service};
+
+use crate::{connect, fence};
+
+fn on_objects(service: Service) {
+    let server = ObjectServer::start(service);
+    Deployment::new(server.url())
+        .proxied([server.port()], move |ports| service.url_at(ports[0]))
+        .exempt("store::nothing_is_left", "objects are never deleted")
+        .run();
+}
+
+#[test]
+#[ignore = "needs MinIO"]
+fn minio() {
+    on_objects(Service::Minio);
+}
+
+#[test]
+#[ignore = "needs SeaweedFS"]
+fn seaweedfs() {
+    on_objects(Service::SeaweedFs);
+}
+
+#[test]
+#[ignore = "needs Azurite"]
+fn azurite() {
+    on_objects(Service::Azurite);
+}
+
+#[test]
+#[ignore = "needs MongoDB"]
+fn mongodb() {
+    let set = MongoDb::start(Setup {
+        stock: true,
+        ..Setup::THREE
+    });
+    let (url, primary) = (set.url(), set.own_port(set.leader()));
+    Deployment::new(set.url())
+        .proxied([primary], |ports| MongoDb::url_at(ports[0]))
+        .leftovers(move || {
+            // A client that has been used sweeps as it closes.
+            block_on(async {
+                let sweeper = connect(&url).await;
+                fence(&sweeper, "sweeper").await;
+                sweeper.close().await;
+            });
+            let mut keys = keys(primary).unwrap();
+            keys.retain(|key| key != "sweeper");
+            keys
+        })
+        .run();
+}
