@@ -50,6 +50,16 @@ impl Terms {
             replaces: None,
         }
     }
+
+    /// Whether a grant on these terms can pass from one local caller to the next.
+    pub(crate) fn passes_on(&self) -> bool {
+        self.mode == Mode::Exclusive
+            && self.renew
+            && self.min_hold.is_zero()
+            && self.value.is_none()
+            && self.replaces.is_none()
+            && !self.once
+    }
 }
 
 /// Operations to apply together: releases, then renewals, then acquires.

@@ -72,6 +72,9 @@ pub use crate::store_error::{StoreError, StoreErrorKind};
 /// How long a backend waits for its store before it calls a request's outcome unknown.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// How long a key may pass between local callers before other processes get their turn.
+pub(crate) const HAND_OFF_SLICE: Duration = Duration::from_millis(40);
+
 /// How long a backend may take to connect and log in, which needs many round trips.
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(6);
 

@@ -9,7 +9,7 @@ use dlock_tests::process::{find_program, wait_until};
 use dlock_tests::servers::ensemble::{Ensemble, Setup};
 use dlock_tests::servers::zookeeper::{ZooKeeper, class_path};
 use futures_util::future::try_join_all;
-use zookeeper_client::{Acls, CreateMode, CreateOptions, Error};
+use zookeeper_client::{Acls, CreateMode, CreateOptions, Error, LockPrefix};
 
 use crate::support::{
     Store, assert_busy, assert_record, assert_refused, connect, queue, raw, soon, try_connect,
@@ -294,4 +294,48 @@ async fn a_queue_keeps_its_order_after_its_counter_has_run_out() {
         names.iter().any(|name| name.ends_with("2147483647")),
         "{names:?}"
     );
+}
+
+#[tokio::test]
+#[ignore = "needs ZooKeeper"]
+async fn a_hot_key_passes_locally_with_fences_that_compare_with_other_libraries() {
+    const TURNS: usize = 100;
+    let (zookeeper, client, raw) = start().await;
+    let clients = [client, connect(&zookeeper.url()).await];
+    raw.create("/lock:hot", &[], &PERSISTENT).await.unwrap();
+    let fences = std::sync::Mutex::new(Vec::new());
+    let hold = async |fence: u64| {
+        fences.lock().unwrap().push(fence);
+        tokio::task::yield_now().await;
+        assert_eq!(fences.lock().unwrap().last(), Some(&fence));
+    };
+    let task = async |index: usize| {
+        for _ in 0..TURNS {
+            let guard = clients[index % 2].mutex("hot").lock().await.unwrap();
+            hold(guard.fence()).await;
+        }
+    };
+    // It follows Curator's recipe, and takes its node's zxid for its fence.
+    let stranger = async {
+        for _ in 0..TURNS {
+            let prefix = LockPrefix::new_curator("/lock:hot", "lock-").unwrap();
+            let lock = raw.lock(prefix, &[], Acls::anyone_all()).await.unwrap();
+            let node = raw.check_stat(lock.lock_path()).await.unwrap().unwrap();
+            hold(node.czxid.cast_unsigned()).await;
+            raw.delete(lock.lock_path(), None).await.unwrap();
+        }
+    };
+    let start = std::time::Instant::now();
+    tokio::join!(futures_util::future::join_all((0..16).map(task)), stranger);
+
+    let fences = fences.into_inner().unwrap();
+    assert!(fences.is_sorted_by(|a, b| a < b), "{fences:?}");
+    // Each entry changes its parent's children twice.
+    let entries = raw.check_stat("/lock:hot").await.unwrap().unwrap().cversion as usize / 2;
+    println!(
+        "{} holds, {entries} entries, {:?}",
+        fences.len(),
+        start.elapsed()
+    );
+    assert!(entries < fences.len() / 2, "{entries} entries");
 }

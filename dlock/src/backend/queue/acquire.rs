@@ -2,14 +2,16 @@
 
 use std::time::Duration;
 
-use super::contenders::Stage;
+use super::contenders::ContenderStage;
 use super::entry::Entry;
 use super::mirrors::MirrorView;
 use super::record::Record;
 use super::sessions::SharedSession;
 use super::store::{Action, Applied, Step, cannot_pin};
 use super::{Queues, Result, turn};
-use crate::backend::{Acquire, Acquired, Grant, StoreError, StoreErrorKind};
+use crate::backend::{
+    Acquire, Acquired, Grant, HAND_OFF_SLICE, Release, StoreError, StoreErrorKind,
+};
 use crate::clock::Moment;
 use crate::{HoldState, Process};
 
@@ -18,6 +20,8 @@ const POLL: Duration = Duration::from_secs(10);
 
 /// How soon a try asks again behind a stand-in whose removal is due.
 const OVERDUE_PAUSE: Duration = Duration::from_millis(50);
+/// Each costs the store a write, which the other keys of the batch wait for.
+const MOST_SPARE_FENCES: u32 = 31;
 
 pub(super) enum Plan {
     Send(SharedSession, Action, Option<MirrorView>),
@@ -30,6 +34,7 @@ impl Queues {
     pub(super) async fn plan_acquire(
         &self,
         acquire: &Acquire,
+        releases: &[Release],
         unopened: &mut Option<StoreError>,
     ) -> Result<Plan> {
         let Acquire {
@@ -43,15 +48,16 @@ impl Queues {
                 "etcd and ZooKeeper cannot hand a lock over, since a waiter's fence is fixed when it queues",
             ));
         }
-        let join = |read_queue| Action::Join {
+        let join = |read_queue, spare_fences| Action::Join {
             record: Box::new(Record::new(terms, self.context.process())),
             read_queue,
+            spare_fences,
         };
         let known = self.contenders.with(*owner, |contender| {
             let action = match contender.stage {
-                Stage::Joining => {
+                ContenderStage::Joining => {
                     contender.joins = contender.joins.saturating_add(1);
-                    join(true)
+                    join(true, 0)
                 }
                 _ => Action::Look,
             };
@@ -70,9 +76,32 @@ impl Queues {
                 }
                 self.contenders.add(*owner, key.clone(), session.clone());
                 let mirror = self.mirrors.view(key, terms.mode);
-                Ok(Plan::Send(session, join(mirror.is_none()), mirror))
+                let action = join(
+                    mirror.is_none(),
+                    self.spare_fences_wanted(acquire, releases),
+                );
+                Ok(Plan::Send(session, action, mirror))
             }
         }
+    }
+
+    /// Spare fences are not free here, so only an acquire that follows a local holder asks for some. It asks
+    /// for more than that one had if they ran out, and for fewer if its time did.
+    fn spare_fences_wanted(&self, acquire: &Acquire, releases: &[Release]) -> u32 {
+        let Acquire { key, terms, .. } = acquire;
+        let precedes = |it: &&Release| terms.passes_on() && it.key == *key && it.terms == *terms;
+        let wanted = releases.iter().find(precedes).and_then(|release| {
+            self.contenders
+                .with(release.owner, |last| match last.stage {
+                    ContenderStage::Holding { since, .. }
+                        if Moment::now() < since + HAND_OFF_SLICE =>
+                    {
+                        last.spare_fences.saturating_mul(2) | 1
+                    }
+                    _ => last.spare_fences / 2,
+                })
+        });
+        wanted.unwrap_or(0).min(MOST_SPARE_FENCES)
     }
 
     pub(super) async fn acquired(
@@ -88,6 +117,9 @@ impl Queues {
             self.contenders.refused(*owner);
         }
         let applied = applied.map_err(Clone::clone)?;
+        if let Some(&count) = applied.spare_fences.get(owner) {
+            (self.contenders).with(*owner, |contender| contender.spare_fences = count);
+        }
         if let Some(queue) = applied.queues.get(key) {
             return self.decide(session, acquire, queue, applied, start).await;
         }
@@ -130,7 +162,7 @@ impl Queues {
         let grace_left = session.grace_ends() - Moment::now();
         if !grace_left.is_zero() {
             let queued = (self.contenders).with(*owner, |contender| {
-                !matches!(contender.stage, Stage::Joining)
+                !matches!(contender.stage, ContenderStage::Joining)
             });
             return Ok(match queued == Some(true) {
                 true => Acquired::busy(None, grace_left),
@@ -169,9 +201,9 @@ impl Queues {
         self.contenders.hold(*owner, id.clone(), record);
         self.mirrors.consider(session, key, terms.mode, queue);
         let confirmation = (applied.evidence).map(|evidence| self.confirmation(evidence, start));
-        // There are no spare fences: the store may give the next number to any client.
-        let grant = Grant::new(fence, valid_for).with_confirmation(confirmation);
-        Ok(Acquired::Granted(grant))
+        let spare_fences = (self.contenders).with(*owner, |contender| contender.spare_fences);
+        let grant = Grant::new(fence, valid_for).with_spare_fences(spare_fences.unwrap_or(0));
+        Ok(Acquired::Granted(grant.with_confirmation(confirmation)))
     }
 
     /// A waiter whose entry is gone queues again under a new owner id, which no late request names.

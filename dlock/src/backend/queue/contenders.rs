@@ -21,11 +21,11 @@ const REWATCH_PAUSE: Duration = Duration::from_millis(200);
 
 pub(super) struct Contenders {
     context: Context,
-    table: Mutex<Table>,
+    table: Mutex<ContenderTable>,
 }
 
 #[derive(Default)]
-struct Table {
+struct ContenderTable {
     contenders: HashMap<Owner, Contender>,
     /// Holders whose entries are not watched yet. While there are any, a task is about to start their watches.
     unwatched: Vec<Owner>,
@@ -36,33 +36,35 @@ pub(super) struct Contender {
     key: Key,
     pub session: SharedSession,
     _load: SessionLoad,
-    pub stage: Stage,
+    pub stage: ContenderStage,
     /// The requests to add the entry, less those that the store refused.
     pub joins: u32,
     /// Once the entry may have a lease of its own, how long that is known to last.
     pub pinned_until: Option<Moment>,
-    watch: Option<Watch>,
+    pub spare_fences: u32,
+    watch: Option<DepartureWatch>,
 }
 
-pub(super) enum Stage {
+pub(super) enum ContenderStage {
     /// The store has not confirmed the entry.
     Joining,
     Waiting,
     Holding {
         entry: EntryId,
+        since: Moment,
         /// The record to store, if the stored one dates from before a wait.
         correction: Option<Box<Record>>,
     },
 }
 
-struct Watch {
+struct DepartureWatch {
     entries: Vec<EntryId>,
     task: AbortOnDropHandle<()>,
 }
 
 impl Contender {
     pub fn holds(&self) -> bool {
-        matches!(self.stage, Stage::Holding { .. })
+        matches!(self.stage, ContenderStage::Holding { .. })
     }
 
     fn watch(
@@ -71,7 +73,7 @@ impl Contender {
         or_done: bool,
         tell: impl FnOnce(&str) + Send + 'static,
     ) {
-        let same = |watch: &Watch| watch.entries == entries && !watch.task.is_finished();
+        let same = |watch: &DepartureWatch| watch.entries == entries && !watch.task.is_finished();
         if self.watch.as_ref().is_some_and(same) {
             return;
         }
@@ -82,7 +84,7 @@ impl Contender {
             }
             tell(&key);
         });
-        self.watch = Some(Watch { entries, task });
+        self.watch = Some(DepartureWatch { entries, task });
     }
 }
 
@@ -100,9 +102,10 @@ impl Contenders {
             _load: session.share(&key),
             key,
             session,
-            stage: Stage::Joining,
+            stage: ContenderStage::Joining,
             joins: 1,
             pinned_until: None,
+            spare_fences: 0,
             watch: None,
         };
         locked(&self.table).contenders.insert(owner, contender);
@@ -119,7 +122,7 @@ impl Contenders {
     /// Notes that the store refused an acquire of `owner`, which therefore added nothing.
     pub fn refused(&self, owner: Owner) {
         self.with(owner, |contender| {
-            if matches!(contender.stage, Stage::Joining) {
+            if matches!(contender.stage, ContenderStage::Joining) {
                 contender.joins = contender.joins.saturating_sub(1);
             }
         });
@@ -151,7 +154,7 @@ impl Contenders {
     pub fn wait(&self, owner: Owner, blockers: Vec<EntryId>, or_done: bool) {
         let context = self.context.clone();
         self.with(owner, |contender| {
-            contender.stage = Stage::Waiting;
+            contender.stage = ContenderStage::Waiting;
             contender.watch(blockers, or_done, move |key| context.wake(key));
         });
     }
@@ -166,8 +169,13 @@ impl Contenders {
         else {
             return;
         };
-        let correction = matches!(contender.stage, Stage::Waiting).then(|| Box::new(record()));
-        contender.stage = Stage::Holding { entry, correction };
+        let correction =
+            matches!(contender.stage, ContenderStage::Waiting).then(|| Box::new(record()));
+        contender.stage = ContenderStage::Holding {
+            entry,
+            since: Moment::now(),
+            correction,
+        };
         contender.watch = None;
         table.unwatched.push(owner);
         if table.unwatched.len() == 1 {
@@ -197,7 +205,10 @@ impl Contenders {
             let Some(contender) = table.contenders.get_mut(&owner) else {
                 continue;
             };
-            let Stage::Holding { entry, correction } = &mut contender.stage else {
+            let ContenderStage::Holding {
+                entry, correction, ..
+            } = &mut contender.stage
+            else {
                 continue;
             };
             let (entry, context) = (entry.clone(), self.context.clone());

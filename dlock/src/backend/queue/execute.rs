@@ -15,13 +15,13 @@ use crate::backend::{
 use crate::clock::Moment;
 
 /// An operation, and its index among those of its kind.
-enum Op<'a> {
+enum BatchOp<'a> {
     Release(usize, &'a Release),
     Renewal(usize, &'a Renewal),
     Acquire(usize, &'a Acquire, Option<MirrorView>),
 }
 
-enum Reply {
+enum BatchReply {
     Release(usize, Result<Released>),
     Renewal(usize, Result<Renewed>),
     Acquire(usize, Result<Acquired>),
@@ -43,7 +43,7 @@ impl Queues {
                 keeping.push(async move { (index, self.release_and_keep(release).await) });
             } else if let Some((session, action)) = self.plan_release(release.owner) {
                 let step = Step::new(&release.key, release.owner, action);
-                rounds.add(session, step, Op::Release(index, release));
+                rounds.add(session, step, BatchOp::Release(index, release));
             }
         }
         let mut outage = None;
@@ -54,18 +54,21 @@ impl Queues {
         for (index, renewal) in batch.renewals.iter().enumerate() {
             if let Some(session) = self.plan_renewal(renewal) {
                 let step = Step::new(&renewal.key, renewal.owner, Action::Confirm);
-                rounds.add(session, step, Op::Renewal(index, renewal));
+                rounds.add(session, step, BatchOp::Renewal(index, renewal));
             }
         }
         let mut unopened = outage.clone();
         for (index, acquire) in batch.acquires.iter().enumerate() {
-            match self.plan_acquire(acquire, &mut unopened).await {
+            match self
+                .plan_acquire(acquire, &batch.releases, &mut unopened)
+                .await
+            {
                 Ok(Plan::Postpone(retry_in)) => {
                     replies.acquires[index] = Ok(Acquired::InGrace { retry_in });
                 }
                 Ok(Plan::Send(session, action, mirror)) => {
                     let step = Step::new(&acquire.key, acquire.owner, action);
-                    rounds.add(session, step, Op::Acquire(index, acquire, mirror));
+                    rounds.add(session, step, BatchOp::Acquire(index, acquire, mirror));
                 }
                 Err(error) => replies.acquires[index] = Err(error),
             }
@@ -76,9 +79,9 @@ impl Queues {
             for reply in join_all(runs).await.into_iter().flatten() {
                 outage = outage.or_else(|| reply.outage());
                 match reply {
-                    Reply::Release(index, reply) => replies.releases[index] = reply,
-                    Reply::Renewal(index, reply) => replies.renewals[index] = reply,
-                    Reply::Acquire(index, reply) => replies.acquires[index] = reply,
+                    BatchReply::Release(index, reply) => replies.releases[index] = reply,
+                    BatchReply::Renewal(index, reply) => replies.renewals[index] = reply,
+                    BatchReply::Acquire(index, reply) => replies.acquires[index] = reply,
                 }
             }
         }
@@ -100,10 +103,10 @@ impl Queues {
     /// After an `outage` in an earlier round nothing is sent, as it could overtake what failed there.
     async fn run_group(
         &self,
-        group: &Group<Op<'_>>,
+        group: &Group<BatchOp<'_>>,
         outage: Option<StoreError>,
         start: Moment,
-    ) -> Vec<Reply> {
+    ) -> Vec<BatchReply> {
         let Group { session, jobs } = group;
         let steps: Vec<_> = jobs.iter().map(|(step, _)| step).collect();
         let applied = match outage {
@@ -114,9 +117,9 @@ impl Queues {
             return self.conclude(session, jobs, &applied, start).await;
         }
         // One key that is refused must not fail its neighbours.
-        let mut replies: Vec<Reply> = Vec::new();
+        let mut replies: Vec<BatchReply> = Vec::new();
         for job in jobs.chunks(1) {
-            let applied = match replies.last().and_then(Reply::outage) {
+            let applied = match replies.last().and_then(BatchReply::outage) {
                 Some(error) => Err(error),
                 None => session.apply(&[&job[0].0]).await,
             };
@@ -128,20 +131,22 @@ impl Queues {
     async fn conclude(
         &self,
         session: &SharedSession,
-        jobs: &[(Step, Op<'_>)],
+        jobs: &[(Step, BatchOp<'_>)],
         applied: &Result<Applied>,
         start: Moment,
-    ) -> Vec<Reply> {
+    ) -> Vec<BatchReply> {
         let applied = applied.as_ref();
         let conclusions = jobs.iter().map(|(_, op)| async move {
             match *op {
-                Op::Release(index, op) => Reply::Release(index, self.released(op.owner, applied)),
-                Op::Renewal(index, op) => {
-                    Reply::Renewal(index, self.renewed(session, op, applied, start).await)
+                BatchOp::Release(index, op) => {
+                    BatchReply::Release(index, self.released(op.owner, applied))
                 }
-                Op::Acquire(index, op, ref mirror) => {
+                BatchOp::Renewal(index, op) => {
+                    BatchReply::Renewal(index, self.renewed(session, op, applied, start).await)
+                }
+                BatchOp::Acquire(index, op, ref mirror) => {
                     let reply = self.acquired(session, op, mirror.as_ref(), applied, start);
-                    Reply::Acquire(index, reply.await)
+                    BatchReply::Acquire(index, reply.await)
                 }
             }
         });
@@ -154,12 +159,12 @@ impl Queues {
     async fn withdraw(
         &self,
         session: &SharedSession,
-        jobs: &[(Step, Op<'_>)],
-        replies: &mut [Reply],
+        jobs: &[(Step, BatchOp<'_>)],
+        replies: &mut [BatchReply],
     ) {
         let mut refused = Vec::new();
         for ((_, op), reply) in jobs.iter().zip(replies) {
-            if let (Op::Acquire(_, op, _), Reply::Acquire(_, reply)) = (op, reply)
+            if let (BatchOp::Acquire(_, op, _), BatchReply::Acquire(_, reply)) = (op, reply)
                 && reply.as_ref().is_ok_and(|reply| must_withdraw(op, reply))
             {
                 refused.push((
@@ -186,7 +191,7 @@ impl Queues {
     }
 }
 
-impl Reply {
+impl BatchReply {
     fn outage(&self) -> Option<StoreError> {
         match self {
             Self::Release(_, Err(error))

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::contenders::Stage;
+use super::contenders::ContenderStage;
 use super::entry::Entry;
 use super::record::Record;
 use super::sessions::SharedSession;
@@ -98,7 +98,9 @@ impl Queues {
         let held = self
             .contenders
             .with(*owner, |contender| match &contender.stage {
-                Stage::Holding { entry, .. } => Some((contender.session.clone(), entry.clone())),
+                ContenderStage::Holding { entry, .. } => {
+                    Some((contender.session.clone(), entry.clone()))
+                }
                 _ => None,
             });
         let Some((session, entry)) = held.flatten() else {

@@ -136,6 +136,14 @@ impl Step {
         let key = key.clone();
         Self { key, owner, action }
     }
+
+    #[cfg(feature = "zookeeper")]
+    pub fn spare_fences(&self) -> u32 {
+        match self.action {
+            Action::Join { spare_fences, .. } => spare_fences,
+            _ => 0,
+        }
+    }
 }
 
 pub(super) enum Action {
@@ -150,6 +158,9 @@ pub(super) enum Action {
     Join {
         record: Box<Record>,
         read_queue: bool,
+        /// How many to reserve, if the store can.
+        #[cfg_attr(not(feature = "zookeeper"), expect(dead_code))]
+        spare_fences: u32,
     },
     /// Reads the queue.
     Look,
@@ -164,6 +175,8 @@ pub(super) struct Applied {
     pub queues: HashMap<Key, Vec<Entry>>,
     /// The entries of those who joined without reading their queue.
     pub own_entries: HashMap<Owner, Entry>,
+    /// For those who asked, how many numbers after their fence no other entry has or will have.
+    pub spare_fences: HashMap<Owner, u32>,
     /// It is from no later than what was read. There is none without a grace period.
     pub evidence: Option<Evidence>,
 }

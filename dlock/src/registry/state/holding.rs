@@ -5,15 +5,13 @@ use std::time::Duration;
 use super::arena::Id;
 use super::records::{Entry, Extension, Hold, Phase, Position, Waiter};
 use super::{RegistryState, trusted_until};
-use crate::backend::Grant;
+use crate::backend::{Grant, HAND_OFF_SLICE};
 use crate::clock::Moment;
 use crate::observe::Notice;
 use crate::registry::answer::{Answer, Caller};
 use crate::registry::status::{ClaimStatus, Deadline};
-use crate::{Error, LossReason, Mode};
+use crate::{Error, LossReason};
 
-/// How long a key may pass between local callers before other processes get their turn.
-const HAND_OFF_SLICE: Duration = Duration::from_millis(40);
 /// How long a release after `max_hold` waits for the body to be dropped, from which the lock delay counts.
 const DROP_WAIT: Duration = Duration::from_millis(250);
 
@@ -32,12 +30,7 @@ impl RegistryState {
             self.retire(entry, now);
             return true;
         };
-        let passes_on = terms.mode == Mode::Exclusive
-            && terms.renew
-            && terms.min_hold.is_zero()
-            && terms.value.is_none()
-            && terms.replaces.is_none()
-            && !terms.once;
+        let passes_on = terms.passes_on();
         let mut valid_until = trusted_until(sent, grant.valid_for);
         let fixed_end = trusted_until(sent, terms.lease);
         if !terms.renew {

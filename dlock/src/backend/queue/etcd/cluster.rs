@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use super::dial::{Dialer, is_logged_out};
 use super::error::translate;
 use super::layout::Layout;
-use super::marker::{self, Marker};
+use super::marker::{self, EtcdMarker};
 use super::watches::Watches;
 use crate::backend::queue::store::{Evidence, bounded};
 use crate::backend::queue::{Result, locked};
@@ -45,7 +45,7 @@ pub(super) struct Connection {
     /// Greater than that of every earlier connection.
     pub serial: u64,
     /// `None` without a grace period.
-    pub marker: Option<Marker>,
+    pub marker: Option<EtcdMarker>,
     pub client: Client,
     pub kv: KvClient,
     pub watches: Watches,

@@ -18,7 +18,6 @@ use futures_util::stream::BoxStream;
 
 use super::cluster::{Cluster, Connection};
 use super::error::unless_lease_gone;
-use super::writing::Generation;
 use crate::Finding;
 use crate::backend::queue::entry::{Entry, EntryId};
 use crate::backend::queue::record::Record;
@@ -43,6 +42,19 @@ pub(super) struct Lease {
     length: Duration,
     /// `None` once etcd has said that the lease is gone.
     valid_until: Mutex<Option<Moment>>,
+}
+
+/// Stops a transaction that timed out from adding an entry after that entry's removal. The shared lease
+/// would keep it alive, and its key blocked, for as long as this client runs.
+///
+/// Entries are added on the condition that the lease's generation key has a certain version, at first none.
+/// After a time-out that key is written before anything else is.
+#[derive(Default)]
+pub(super) struct Generation {
+    pub version: i64,
+    /// How many transactions have had no answer, and how many of those can no longer apply.
+    pub unanswered: u64,
+    pub fenced_off: u64,
 }
 
 struct Grants {

@@ -16,7 +16,7 @@ use crate::clock::Moment;
 const LEASE_SECONDS: i64 = 1_000_000_000;
 
 /// The marker as a new connection found it.
-pub(super) struct Marker {
+pub(super) struct EtcdMarker {
     pub lease: i64,
     /// Nothing has been forgotten since this.
     pub serving_since: Moment,
@@ -27,7 +27,7 @@ pub(super) fn name(layout: &Layout) -> Vec<u8> {
 }
 
 /// Reads the marker, and makes it first if it is missing.
-pub(super) async fn load(client: &Client, layout: &Layout) -> Result<Marker, Error> {
+pub(super) async fn load(client: &Client, layout: &Layout) -> Result<EtcdMarker, Error> {
     let (mut kv, mut leases) = (client.kv_client(), client.lease_client());
     loop {
         if let Some(stored) = kv.get(name(layout), None).await?.kvs().first() {
@@ -39,7 +39,7 @@ pub(super) async fn load(client: &Client, layout: &Layout) -> Result<Marker, Err
                     .0
                     .saturating_sub(run.saturating_mul(1_000_000_000)),
             );
-            return Ok(Marker {
+            return Ok(EtcdMarker {
                 lease: stored.lease(),
                 serving_since,
             });

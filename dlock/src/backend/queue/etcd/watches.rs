@@ -19,14 +19,14 @@ pub(super) struct Watches {
 }
 
 enum Command {
-    Start(i64, Box<(Vec<u8>, WatchOptions)>, Listener),
+    Start(i64, Box<(Vec<u8>, WatchOptions)>, OnChange),
     Cancel(i64),
 }
 
 type OnEvent = Box<dyn FnMut(EventType, &KeyValue) + Send>;
 
 /// It is dropped when its watch ends.
-struct Listener {
+struct OnChange {
     started: Option<oneshot::Sender<()>>,
     on_event: OnEvent,
 }
@@ -61,7 +61,7 @@ impl Watches {
     ) -> Result<Watch> {
         let id = self.last_id.fetch_add(1, Relaxed) + 1;
         let (started, has_started) = oneshot::channel();
-        let listener = Listener {
+        let listener = OnChange {
             started: Some(started),
             on_event: Box::new(on_event),
         };
@@ -93,7 +93,7 @@ impl Drop for Watch {
 
 async fn serve(stream: WatchStream, mut commands: UnboundedReceiver<Command>) -> Result<(), Error> {
     let (mut requests, mut responses) = stream.split();
-    let listeners = Mutex::new(HashMap::<i64, Listener>::default());
+    let listeners = Mutex::new(HashMap::<i64, OnChange>::default());
     let send = async {
         while let Some(command) = commands.recv().await {
             match command {

@@ -8,7 +8,7 @@ use etcd_client::{
 
 use super::cluster::Cluster;
 use super::error::unless_lease_gone;
-use super::lease::Lease;
+use super::lease::{Generation, Lease};
 use super::{layout, marker};
 use crate::backend::queue::entry::EntryId;
 use crate::backend::queue::record::{ENDED_TAG, Record};
@@ -16,19 +16,6 @@ use crate::backend::queue::store::{Action, Applied, Removal, Step};
 use crate::backend::queue::{Result, locked};
 use crate::backend::{Key, Owner, REQUEST_TIMEOUT, StoreError, StoreErrorKind};
 use crate::clock::Moment;
-
-/// Stops a transaction that timed out from adding an entry after that entry's removal. The shared lease
-/// would keep it alive, and its key blocked, for as long as this client runs.
-///
-/// Entries are added on the condition that the lease's generation key has a certain version, at first none.
-/// After a time-out that key is written before anything else is.
-#[derive(Default)]
-pub(super) struct Generation {
-    version: i64,
-    /// How many transactions have had no answer, and how many of those can no longer apply.
-    unanswered: u64,
-    fenced_off: u64,
-}
 
 /// Counts a transaction as unanswered when dropped, unless the answer has come.
 struct Unanswered<'a>(Option<&'a Mutex<Generation>>);
@@ -159,7 +146,9 @@ impl Lease {
                     let options = GetOptions::new().with_count_only();
                     operations.push((Purpose::Find(*owner), TxnOp::get(name(), Some(options))));
                 }
-                Action::Join { record, read_queue } => {
+                Action::Join {
+                    record, read_queue, ..
+                } => {
                     locked(&self.owners).insert(*owner, key.clone());
                     let options = PutOptions::new().with_lease(lease);
                     operations.push((

@@ -17,7 +17,7 @@ use zookeeper_client::{Acls, Client, CreateMode, Error, MultiWriter};
 
 use super::error::{answer, answer_if_present, commit, translate};
 use super::layout::Layout;
-use super::session::ZooSession;
+use super::parents::make_folder;
 use crate::backend::Epoch;
 use crate::backend::queue::store::Evidence;
 use crate::backend::queue::{Result, locked};
@@ -27,20 +27,22 @@ use crate::clock::Moment;
 pub(super) type Shards = Arc<Mutex<Slab<()>>>;
 
 /// One session's view of the marker.
-pub(super) struct Marker {
+pub(super) struct ZooMarker {
     pub path: String,
     /// Each session is a shard, because each may be connected to another server.
     pub shard: u32,
     shards: Shards,
+    layout: Arc<Layout>,
+    acls: Acls<'static>,
     session_id: i64,
     grace: Duration,
     run: ServerRun,
-    view: Mutex<View>,
+    view: Mutex<MarkerView>,
 }
 
-struct View {
+struct MarkerView {
     /// `None` until it is read, and without a grace period.
-    node: Option<Node>,
+    node: Option<MarkerNode>,
     reconnections: u64,
     grace_ends: Moment,
     /// Whether this session is to list its server's run when the grace period ends.
@@ -48,7 +50,7 @@ struct View {
     latest: Option<Evidence>,
 }
 
-struct Node {
+struct MarkerNode {
     created: i64,
     modified: i64,
     version: i32,
@@ -84,16 +86,24 @@ fn print_runs(runs: impl IntoIterator<Item = ServerRun>) -> String {
     (runs.into_iter().map(|run| format!("{:012x}\n", run.0))).collect()
 }
 
-impl Marker {
-    pub fn new(layout: &Layout, grace: Duration, client: &Client, shards: &Shards) -> Self {
+impl ZooMarker {
+    pub fn new(
+        layout: &Arc<Layout>,
+        acls: Acls<'static>,
+        grace: Duration,
+        client: &Client,
+        shards: &Shards,
+    ) -> Self {
         Self {
             path: layout.private("marker"),
             shard: locked(shards).insert(()) as u32,
             shards: shards.clone(),
+            layout: layout.clone(),
+            acls,
             session_id: client.session_id().0,
             grace,
             run: ServerRun(client.session_id().0.cast_unsigned() >> 16),
-            view: Mutex::new(View {
+            view: Mutex::new(MarkerView {
                 node: None,
                 reconnections: 0,
                 grace_ends: Moment::ZERO,
@@ -146,7 +156,69 @@ impl Marker {
         writer.add_set_data(&self.path, data.as_bytes(), Some(node.version))
     }
 
-    fn read(&self, node: Node) {
+    /// Reads the marker, and makes it first if it is missing.
+    pub async fn load(&self, client: &Client) -> Result<()> {
+        let path = &self.path;
+        let (data, stat) = match answer_if_present(client.get_data(path)).await? {
+            Some(found) => found,
+            None => {
+                make_folder(client, &self.layout, self.acls).await?;
+                // Users who share a folder must all be able to change it.
+                let options = CreateMode::Persistent.with_acls(Acls::anyone_all());
+                let made = async {
+                    match client.create(path, &[], &options).await {
+                        Ok(_) | Err(Error::NodeExists) => client.get_data(path).await,
+                        Err(error) => Err(error),
+                    }
+                };
+                answer(made).await?
+            }
+        };
+        self.read(MarkerNode {
+            created: stat.czxid,
+            modified: stat.mzxid,
+            version: stat.version,
+            runs: parse_runs(&data),
+        });
+        Ok(())
+    }
+
+    /// Lists the server's run once its grace period is over, so that later sessions need not wait.
+    pub async fn vouch_for_server(&self, client: &Client) -> Result<()> {
+        let Some((data, version)) = self.take_listing() else {
+            return Ok(());
+        };
+        // If this fails, another session has listed the run, or will.
+        let _ = answer(client.set_data(&self.path, data.as_bytes(), Some(version))).await;
+        self.load(client).await
+    }
+
+    /// Has a majority check the marker's version. A read would not do, since a server may lag.
+    pub async fn check(&self, client: &Client) -> Result<Evidence> {
+        for _ in 0..3 {
+            if let Some(version) = self.version() {
+                let (mut writer, sent) = (client.new_multi_writer(), Moment::now());
+                (writer.add_check_version(&self.path, version.number)).map_err(translate)?;
+                if commit(writer).await?.is_ok() {
+                    return Ok(self.checked(version, sent));
+                }
+            }
+            self.load(client).await?;
+        }
+        Err(translate(Error::BadVersion))
+    }
+
+    /// Evidence for what is read next, which costs a request only if the latest is getting old.
+    pub async fn recent_evidence(&self, client: &Client) -> Result<Option<Evidence>> {
+        let (grace, latest) = (self.grace, locked(&self.view).latest);
+        match latest {
+            _ if grace.is_zero() => Ok(None),
+            Some(latest) if Moment::now() < latest.as_of + grace / 4 => Ok(Some(latest)),
+            _ => self.check(client).await.map(Some),
+        }
+    }
+
+    fn read(&self, node: MarkerNode) {
         let mut view = locked(&self.view);
         let may_be_new = match &view.node {
             Some(known) => known.created != node.created,
@@ -175,73 +247,9 @@ impl Marker {
     }
 }
 
-impl Drop for Marker {
+impl Drop for ZooMarker {
     fn drop(&mut self) {
         locked(&self.shards).remove(self.shard as usize);
-    }
-}
-
-impl ZooSession {
-    /// Reads the marker, and makes it first if it is missing.
-    pub async fn load_marker(&self, client: &Client) -> Result<()> {
-        let path = &self.marker.path;
-        let (data, stat) = match answer_if_present(client.get_data(path)).await? {
-            Some(found) => found,
-            None => {
-                self.make_folder(client).await?;
-                // Users who share a folder must all be able to change it.
-                let options = CreateMode::Persistent.with_acls(Acls::anyone_all());
-                let made = async {
-                    match client.create(path, &[], &options).await {
-                        Ok(_) | Err(Error::NodeExists) => client.get_data(path).await,
-                        Err(error) => Err(error),
-                    }
-                };
-                answer(made).await?
-            }
-        };
-        self.marker.read(Node {
-            created: stat.czxid,
-            modified: stat.mzxid,
-            version: stat.version,
-            runs: parse_runs(&data),
-        });
-        Ok(())
-    }
-
-    /// Lists the server's run once its grace period is over, so that later sessions need not wait.
-    pub async fn vouch_for_server(&self, client: &Client) -> Result<()> {
-        let Some((data, version)) = self.marker.take_listing() else {
-            return Ok(());
-        };
-        // If this fails, another session has listed the run, or will.
-        let _ = answer(client.set_data(&self.marker.path, data.as_bytes(), Some(version))).await;
-        self.load_marker(client).await
-    }
-
-    /// Has a majority check the marker's version. A read would not do, since a server may lag.
-    pub async fn check_marker(&self, client: &Client) -> Result<Evidence> {
-        for _ in 0..3 {
-            if let Some(version) = self.marker.version() {
-                let (mut writer, sent) = (client.new_multi_writer(), Moment::now());
-                (writer.add_check_version(&self.marker.path, version.number)).map_err(translate)?;
-                if commit(writer).await?.is_ok() {
-                    return Ok(self.marker.checked(version, sent));
-                }
-            }
-            self.load_marker(client).await?;
-        }
-        Err(translate(Error::BadVersion))
-    }
-
-    /// Evidence for what is read next, which costs a request only if the latest is getting old.
-    pub async fn recent_evidence(&self, client: &Client) -> Result<Option<Evidence>> {
-        let (grace, latest) = (self.marker.grace, locked(&self.marker.view).latest);
-        match latest {
-            _ if grace.is_zero() => Ok(None),
-            Some(latest) if Moment::now() < latest.as_of + grace / 4 => Ok(Some(latest)),
-            _ => self.check_marker(client).await.map(Some),
-        }
     }
 }
 

@@ -2,10 +2,12 @@
 //!
 //! That is the layout of Curator's `InterProcessMutex`. Sequence numbers order a queue, and the id of the
 //! transaction that made a node is its fence. [`validity`] says why a heartbeat can be trusted,
-//! [`reading`] why a server that lags does no harm, and [`marker`] how lost data is noticed.
+//! [`reading`] why a server that lags does no harm, [`marker`] how lost data is noticed, and [`fences`] which
+//! further numbers a holder may use.
 
 mod dial;
 mod error;
+mod fences;
 mod layout;
 mod marker;
 mod parents;
@@ -20,7 +22,7 @@ use std::time::Duration;
 
 use self::dial::Dialer;
 use self::layout::Layout;
-use self::marker::{Marker, Shards};
+use self::marker::{Shards, ZooMarker};
 use self::session::ZooSession;
 use super::settings::Settings;
 use super::store::{Session, SessionFactory};
@@ -56,10 +58,10 @@ impl SessionFactory for Ensemble {
     async fn open(&self, length: Duration) -> Result<Box<dyn Session>> {
         let sent = Moment::now();
         let (client, acls) = self.dialer.connect(length).await?;
-        let marker = Marker::new(&self.layout, self.grace, &client, &self.shards);
+        let marker = ZooMarker::new(&self.layout, acls, self.grace, &client, &self.shards);
         let session = ZooSession::new(client, self.layout.clone(), acls, marker, sent);
         if !self.grace.is_zero() {
-            session.load_marker(&session.client()?).await?;
+            session.marker.load(&session.client()?).await?;
         }
         Ok(Box::new(session))
     }

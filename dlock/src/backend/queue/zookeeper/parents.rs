@@ -7,17 +7,26 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use futures_util::future::join_all;
-use zookeeper_client::{Client, Error, MultiWriteError};
+use zookeeper_client::{Acls, Client, CreateMode, Error, MultiWriteError};
 
 use super::error::answer;
 use super::layout::Layout;
 use crate::backend::Key;
-use crate::backend::queue::locked;
+use crate::backend::queue::{Result, locked};
 use crate::clock::Moment;
 
 /// A busy key keeps its parent, which saves writes, and spares Curator clients from retrying.
 pub(super) const IDLE_TIME: Duration = Duration::from_millis(500);
 const SWEEP_SIZE: usize = 128;
+
+/// Makes the nodes above the queues, unless they are there.
+pub(super) async fn make_folder(client: &Client, layout: &Layout, acls: Acls<'_>) -> Result<()> {
+    let folder = layout.folder();
+    if answer(client.check_stat(folder)).await?.is_none() {
+        answer(client.mkdir(folder, &CreateMode::Persistent.with_acls(acls))).await?;
+    }
+    Ok(())
+}
 
 pub(super) struct Parents {
     layout: Arc<Layout>,

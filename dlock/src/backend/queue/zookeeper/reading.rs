@@ -54,7 +54,7 @@ impl ZooSession {
             }
         }
         if applied.evidence.is_none() && !owned.is_empty() {
-            applied.evidence = self.recent_evidence(client).await?;
+            applied.evidence = self.marker.recent_evidence(client).await?;
         }
         queues.sort_unstable();
         queues.dedup();

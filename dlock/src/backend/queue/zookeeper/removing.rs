@@ -66,7 +66,7 @@ impl ZooSession {
                     if marker_attempts < MARKER_ATTEMPTS =>
                 {
                     marker_attempts += 1;
-                    self.load_marker(client).await?;
+                    self.marker.load(client).await?;
                 }
                 Err((_, error)) => return Err(translate(error)),
             }

@@ -11,8 +11,8 @@ use zookeeper_client::{Acls, Client, CreateMode, Error, SessionState};
 
 use super::error::{answer, answer_if_present, commit, translate};
 use super::layout::{self, Layout};
-use super::marker::Marker;
-use super::parents::{IDLE_TIME, Parents};
+use super::marker::ZooMarker;
+use super::parents::{IDLE_TIME, Parents, make_folder};
 use super::validity::Validity;
 use crate::backend::queue::entry::{Entry, EntryId};
 use crate::backend::queue::record::Record;
@@ -34,7 +34,7 @@ pub(super) struct ZooSession {
     pub layout: Arc<Layout>,
     pub acls: Acls<'static>,
     pub parents: Arc<Parents>,
-    pub marker: Arc<Marker>,
+    pub marker: Arc<ZooMarker>,
     pub nodes: Arc<Nodes>,
     /// The tasks that remove its stand-ins when their time is up.
     pub stand_in_timers: TaskTracker,
@@ -49,7 +49,7 @@ impl ZooSession {
         client: Client,
         layout: Arc<Layout>,
         acls: Acls<'static>,
-        marker: Marker,
+        marker: ZooMarker,
         sent: Moment,
     ) -> Self {
         let length = client.session_timeout();
@@ -117,18 +117,16 @@ impl ZooSession {
     }
 
     async fn apply_once(&self, client: &Client, steps: &[&Step]) -> Result<Applied> {
-        let mut applied = self.write(client, steps).await?;
+        let (mut applied, zxid) = self.write(client, steps).await?;
+        // A queue that is new is not listed, so it is not known who has joined it since.
+        let reserves =
+            |step: &&Step| step.spare_fences() > 0 && !applied.queues.contains_key(&step.key);
+        let reserving: Vec<_> = steps.iter().copied().filter(reserves).collect();
         self.look(client, steps, &mut applied).await?;
-        Ok(applied)
-    }
-
-    /// Makes the nodes above the queues, unless they are there.
-    pub async fn make_folder(&self, client: &Client) -> Result<()> {
-        let folder = self.layout.folder();
-        if answer(client.check_stat(folder)).await?.is_none() {
-            answer(client.mkdir(folder, &CreateMode::Persistent.with_acls(self.acls))).await?;
+        if let Some(zxid) = zxid {
+            (self.count_spare_fences(client, &reserving, zxid, &mut applied)).await;
         }
-        Ok(())
+        Ok(applied)
     }
 }
 
@@ -170,7 +168,7 @@ impl Session for ZooSession {
     }
 
     async fn confirm(&self) -> Result<Evidence> {
-        self.check_marker(&self.client()?).await
+        self.marker.check(&self.client()?).await
     }
 
     /// A check changes nothing, yet a majority must commit it, whether it passes or not.
@@ -267,7 +265,7 @@ impl Session for ZooSession {
 
     async fn probe(&self) -> Result<()> {
         let client = self.client()?;
-        self.make_folder(&client).await?;
+        make_folder(&client, &self.layout, self.acls).await?;
         let path = self.layout.private("probe");
         let mut writer = client.new_multi_writer();
         let options = CreateMode::Ephemeral.with_acls(self.acls);

@@ -4,11 +4,13 @@
 //! or an earlier reply was lost, the queues are read and the transaction is built again.
 
 use foldhash::{HashMap, HashSet};
+use futures_util::future::join;
 use zookeeper_client::{Client, CreateMode, Error, MultiWriteResult, MultiWriter};
 
 use super::error::{answer, commit, translate};
 use super::layout;
 use super::marker::MarkerVersion;
+use super::parents::make_folder;
 use super::reading::children_of;
 use super::session::ZooSession;
 use crate::backend::queue::store::{Action, Applied, Step};
@@ -26,8 +28,9 @@ enum Write<'a> {
 }
 
 impl ZooSession {
-    /// The result has the queues that are new, and so need not be read.
-    pub async fn write(&self, client: &Client, steps: &[&Step]) -> Result<Applied> {
+    /// The result has the queues that are new, and so need not be read. If a step asks for spare fences,
+    /// it also has a zxid that the server has reached.
+    pub async fn write(&self, client: &Client, steps: &[&Step]) -> Result<(Applied, Option<u64>)> {
         let changes =
             |step: &&Step| matches!(step.action, Action::Leave { .. } | Action::Join { .. });
         let steps: Vec<_> = steps.iter().copied().filter(changes).collect();
@@ -37,20 +40,25 @@ impl ZooSession {
             answer(client.sync("/")).await?;
             self.survey(client, &steps).await?;
         }
-        self.vouch_for_server(client).await?;
+        self.marker.vouch_for_server(client).await?;
+        let spare_fences = steps.iter().map(|step| step.spare_fences()).max();
         for attempt in 1..=ATTEMPTS {
             let sent = Moment::now();
             let mut writer = client.new_multi_writer();
             let writes = self.plan(&mut writer, &steps).map_err(translate)?;
             self.mark_entries(&writes, true);
-            let (index, error) = match commit(writer).await? {
-                Ok(results) => return Ok(self.record(&steps, &writes, results, sent)),
+            let reserve = self.use_up_zxids(client, spare_fences.unwrap_or(0));
+            let (committed, zxid) = join(commit(writer), reserve).await;
+            let (index, error) = match committed? {
+                Ok(results) => return Ok((self.record(&steps, &writes, results, sent), zxid)),
                 Err(refusal) => refusal,
             };
             self.mark_entries(&writes, false);
             match (writes.get(index), error) {
-                (Some(Write::CheckMarker(_)), _) => drop(self.load_marker(client).await?),
-                (Some(Write::Parent(_)), Error::NoNode) => self.make_folder(client).await?,
+                (Some(Write::CheckMarker(_)), _) => drop(self.marker.load(client).await?),
+                (Some(Write::Parent(_)), Error::NoNode) => {
+                    make_folder(client, &self.layout, self.acls).await?
+                }
                 (_, Error::NoNode | Error::NodeExists) if attempt < ATTEMPTS => {
                     self.survey(client, &steps).await?;
                 }
