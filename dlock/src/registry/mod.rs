@@ -13,8 +13,9 @@ mod relay;
 mod shared;
 mod state;
 mod status;
+mod sync;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 pub(crate) use self::claim::{Claim, Claimed};
 pub(crate) use self::handle::{Registry, Seed};

@@ -3,12 +3,9 @@
 use std::hash::{BuildHasher, Hash};
 use std::num::NonZeroU32;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 use std::time::Duration;
 
-use once_cell::race::OnceBox;
-use tokio::sync::Notify;
-
+use super::sync::{AtomicU32, AtomicU64, Notify, OnceBox, fence};
 use crate::backend::Key;
 use crate::clock::Moment;
 use crate::observe::CallReporter;
