@@ -5,6 +5,7 @@
 pub mod certs;
 pub mod conformance;
 pub mod faults;
+pub mod hooked;
 pub mod interop;
 pub mod load;
 mod manual;

@@ -23,6 +23,8 @@ mod runner;
 mod scene;
 mod store;
 mod suite;
+#[cfg(test)]
+mod tests;
 mod worker;
 
 pub use self::differential::{Difference, compare_with_rules};

@@ -26,11 +26,8 @@ pub(super) fn run(mut suite: Suite) -> Report {
         let known = name == LAST_CASE || cases.iter().any(|case| case.name == name);
         assert!(known, "the exemption {name:?} names no case");
     }
-    let selected = |name: &str| {
-        suite.filters.is_empty() || suite.filters.iter().any(|part| name.contains(part))
-    };
-    cases.retain(|case| selected(case.name));
-    let check_leftovers = selected(LAST_CASE);
+    cases.retain(|case| suite.selects(case.name));
+    let check_leftovers = suite.selects(LAST_CASE);
     assert!(
         check_leftovers || !cases.is_empty(),
         "no case matches {:?}",

@@ -7,11 +7,10 @@ use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::worker::{Job, Worker};
 use super::{Link, Suite};
 use crate::backend::ForceUnlock;
 use crate::{Client, Error, Guard, HoldState, LossReason};
@@ -89,11 +88,6 @@ impl Scene {
         let guard = granted(client.mutex(self.named("warm-up")).lock()).await;
         guard.unlock().await.unwrap();
         (client, link)
-    }
-
-    pub fn worker(&self, job: Job) -> Worker {
-        let command = self.suite.worker.as_ref().expect("the case needs a worker")();
-        Worker::start(command, job, &self.key)
     }
 
     /// Gives `count` waiters time to reach the store. Not every store can say when they have.

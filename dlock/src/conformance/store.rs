@@ -1,9 +1,9 @@
 //! How the suite reaches the store under test.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use crate::backend::{self, Backend, Context, StoreError, StoreUrl};
+use crate::backend::{self, Backend, Context, Event, Listener, StoreError, StoreUrl};
 use crate::{Client, Error};
 
 type Connect = dyn Fn() -> Result<Client, Error> + Send + Sync;
@@ -42,8 +42,15 @@ impl Store {
         (self.connect)().expect("build a client")
     }
 
-    /// The backend alone, on the caller's runtime.
-    pub(super) fn open(&self, context: Context) -> Arc<dyn Backend> {
+    /// The backend alone, on the caller's runtime. Nobody hears its events.
+    pub(super) fn open(&self, client: u64) -> Arc<dyn Backend> {
+        struct Deaf;
+
+        impl Listener for Deaf {
+            fn hear(&self, _: Event<'_>) {}
+        }
+
+        let context = Context::new(client, Weak::<Deaf>::new());
         (self.open)(context).expect("build a backend")
     }
 }

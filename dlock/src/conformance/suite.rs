@@ -122,6 +122,10 @@ impl Suite {
         self
     }
 
+    pub(super) fn selects(&self, case: &str) -> bool {
+        self.filters.is_empty() || self.filters.iter().any(|part| case.contains(part))
+    }
+
     /// Runs the cases, on threads of its own, and blocks until all have ended.
     ///
     /// # Panics

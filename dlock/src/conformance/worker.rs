@@ -4,21 +4,21 @@
 //! after each step.
 
 use std::io::{self, BufRead, BufReader, Write};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::thread;
 use std::time::Duration;
 
 use tokio::sync::mpsc;
 
-use super::scene::{eventually, soon};
+use super::scene::{Scene, eventually, soon};
 use crate::Client;
 
-/// How long a [`Job::MinHold`] keeps its key.
+/// How long a [`WorkerJob::MinHold`] keeps its key.
 const MIN_HOLD: Duration = Duration::from_secs(50);
 
 /// What a worker locks, with which lease.
 #[derive(Clone, Copy)]
-pub(super) enum Job {
+pub(super) enum WorkerJob {
     Mutex(Duration),
     Read(Duration),
     OnlyPermit(Duration),
@@ -73,7 +73,10 @@ pub(super) struct Worker {
 }
 
 impl Worker {
-    pub fn start(mut command: Command, job: Job, key: &str) -> Self {
+    /// Starts a process that does `job` on the scene's key.
+    pub fn start(scene: &Scene, job: WorkerJob) -> Self {
+        let new_command = scene.suite.worker.as_ref();
+        let (mut command, key) = (new_command.expect("the case needs a worker")(), &scene.key);
         let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
         let mut child = child.unwrap_or_else(|error| panic!("could not start the worker: {error}"));
         let output = BufReader::new(child.stdout.take().expect("piped"));
@@ -86,10 +89,10 @@ impl Worker {
         });
 
         let (job, lease) = match job {
-            Job::Mutex(lease) => ("mutex", lease),
-            Job::Read(lease) => ("read", lease),
-            Job::OnlyPermit(lease) => ("permit", lease),
-            Job::MinHold(lease) => ("min_hold", lease),
+            WorkerJob::Mutex(lease) => ("mutex", lease),
+            WorkerJob::Read(lease) => ("read", lease),
+            WorkerJob::OnlyPermit(lease) => ("permit", lease),
+            WorkerJob::MinHold(lease) => ("min_hold", lease),
         };
         let mut worker = Self { child, lines };
         worker.send(&format!(

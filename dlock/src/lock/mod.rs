@@ -17,6 +17,8 @@ mod run;
 mod rwlock;
 mod scope;
 mod semaphore;
+#[cfg(test)]
+mod tests;
 mod token;
 
 pub use self::election::{Election, Follower};

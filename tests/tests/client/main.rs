@@ -1,12 +1,9 @@
 //! What holds inside one process, whatever the store. None of it needs a server.
 
 mod global;
-mod interruption;
 mod isolation;
 mod metrics;
-mod once;
 mod paused;
-mod reentry;
 mod support;
 mod tracing;
 

@@ -22,18 +22,6 @@ pub async fn work_for(milliseconds: u64) -> Result<(), Error> {
     Ok(())
 }
 
-/// Asserts that `client` is granted `key` after about so long.
-pub async fn assert_granted_after(client: &Client, key: &str, milliseconds: u64) {
-    let asked = Instant::now();
-    let guard = client.mutex(key).wait_forever().lock().await.unwrap();
-    let waited = asked.elapsed();
-    assert!(
-        waited.abs_diff(ms(milliseconds)) <= ms(10),
-        "granted after {waited:?}"
-    );
-    guard.unlock().await.unwrap();
-}
-
 /// Waits for something that another thread does soon.
 pub async fn eventually(what: &str, is_so: impl Fn() -> bool) {
     let give_up = Instant::now() + ms(20_000);

@@ -1,13 +1,15 @@
 //! The backend alone, sent the repeats and late arrivals that a network produces only by chance.
 
-use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use super::{MIN_HOLD, READERS, SEMAPHORE};
 use crate::Mode;
 use crate::backend::{
-    Acquire, Acquired, Backend, Batch, Context, Event, Grant, Key, Listener, Owner, Release,
-    Released, Renewal, Renewed, Replies, StoreError, StoreErrorKind, Terms,
+    Acquire, Acquired, Backend, Batch, Grant, Key, Owner, Release, Released, Renewal, Renewed,
+    Replies, StoreError, StoreErrorKind, Terms,
 };
 use crate::conformance::scene::{Scene, assert_lasted, eventually, granted};
 
@@ -29,19 +31,10 @@ struct Bare {
     terms: Arc<Terms>,
 }
 
-struct Deaf;
-
-impl Listener for Deaf {
-    fn hear(&self, _: Event<'_>) {}
-}
-
 impl Bare {
     async fn open(s: &Scene, mode: Mode, lease: Duration, min_hold: Duration) -> Self {
         let client = fastrand::u64(..);
-        let backend = s
-            .suite
-            .store
-            .open(Context::new(client, Weak::<Deaf>::new()));
+        let backend = s.suite.store.open(client);
         eventually("the store answers", || backend.ping()).await;
         let terms = Arc::new(Terms {
             min_hold,

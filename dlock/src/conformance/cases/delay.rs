@@ -2,10 +2,10 @@
 
 use std::future::pending;
 use std::panic::resume_unwind;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tokio::sync::oneshot;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::MIN_HOLD;
 use crate::conformance::scene::{

@@ -1,9 +1,9 @@
 //! No lock, no body; one holder; rising fences.
 
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::ROOM;
 use crate::conformance::scene::{

@@ -1,8 +1,8 @@
 //! Who holds what.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::ROOM;
 use crate::conformance::scene::{MOMENT, Scene, eventually, granted, join_all, soon, waiter};

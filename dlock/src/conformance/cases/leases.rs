@@ -2,9 +2,9 @@
 
 use std::future::pending;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use crate::conformance::scene::{MOMENT, Scene, assert_lasted, assert_lost, granted, soon, waiter};
 use crate::{Error, LossReason, MIN_LEASE, OnLost};

@@ -1,9 +1,8 @@
 //! A network that breaks between one client and the store.
 
 use std::fmt::Debug;
-use std::time::Instant;
 
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::LINK;
 use super::exclusion::forbidden;

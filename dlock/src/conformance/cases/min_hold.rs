@@ -1,8 +1,8 @@
 //! A key that stays taken for a while after its grant.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::exclusion::forbidden;
 use super::{LINK, MIN_HOLD};

@@ -6,7 +6,7 @@ use tokio::time::sleep;
 
 use super::{MIN_HOLD, Need, READERS, ROOM, SEMAPHORE, WORKER};
 use crate::conformance::scene::{Room, Scene, granted, join_all, spawn, waiter};
-use crate::conformance::worker::Job;
+use crate::conformance::worker::{Worker, WorkerJob};
 
 cases![processes:
     a_killed_holder_is_succeeded_when_its_lease_ends [WORKER],
@@ -22,8 +22,8 @@ cases![processes:
 /// Longer than the suite waits for anything.
 const LONG_LEASE: Duration = Duration::from_secs(30);
 
-async fn assert_succeeded_once_killed(s: &Scene, job: Job, alive_for: Duration) {
-    let mut worker = s.worker(job);
+async fn assert_succeeded_once_killed(s: &Scene, job: WorkerJob, alive_for: Duration) {
+    let mut worker = Worker::start(s, job);
     let fence = worker.lock().await;
     let holders = s.a.holders(&s.key).await.unwrap();
     assert!(
@@ -41,20 +41,20 @@ async fn assert_succeeded_once_killed(s: &Scene, job: Job, alive_for: Duration) 
     );
     worker.kill();
     let heir = heir.join().await;
-    assert!(heir.fence() > fence || !matches!(job, Job::Mutex(_)));
+    assert!(heir.fence() > fence || !matches!(job, WorkerJob::Mutex(_)));
 }
 
 async fn a_killed_holder_is_succeeded_when_its_lease_ends(s: Scene) {
     // Five renewals, each of which moves the end that the waiter was told.
-    assert_succeeded_once_killed(&s, Job::Mutex(s.lease), s.lease * 2).await;
+    assert_succeeded_once_killed(&s, WorkerJob::Mutex(s.lease), s.lease * 2).await;
 }
 
 async fn a_killed_reader_admits_a_writer(s: Scene) {
-    assert_succeeded_once_killed(&s, Job::Read(s.lease), s.lease / 4).await;
+    assert_succeeded_once_killed(&s, WorkerJob::Read(s.lease), s.lease / 4).await;
 }
 
 async fn a_killed_holders_permit_returns(s: Scene) {
-    let mut worker = s.worker(Job::OnlyPermit(s.lease));
+    let mut worker = Worker::start(&s, WorkerJob::OnlyPermit(s.lease));
     worker.lock().await;
     let semaphore = s.a.semaphore(&s.key, 1);
     assert!(semaphore.try_acquire().await.unwrap().is_none());
@@ -63,7 +63,7 @@ async fn a_killed_holders_permit_returns(s: Scene) {
 }
 
 async fn a_killed_waiter_delays_others_briefly(s: Scene) {
-    let mut worker = s.worker(Job::Mutex(s.lease));
+    let mut worker = Worker::start(&s, WorkerJob::Mutex(s.lease));
     // Once it has held the key it is connected, and will queue without delay.
     worker.lock().await;
     worker.drop_guard();
@@ -79,7 +79,7 @@ async fn a_killed_waiter_delays_others_briefly(s: Scene) {
 }
 
 async fn a_minimum_hold_outlasts_a_killed_holder(s: Scene) {
-    let mut worker = s.worker(Job::MinHold(s.lease));
+    let mut worker = Worker::start(&s, WorkerJob::MinHold(s.lease));
     worker.lock().await;
     sleep(s.lease / 2).await;
     worker.kill();
@@ -89,7 +89,7 @@ async fn a_minimum_hold_outlasts_a_killed_holder(s: Scene) {
 }
 
 async fn a_frozen_holder_knows_when_it_wakes(s: Scene) {
-    let mut worker = s.worker(Job::Mutex(s.lease));
+    let mut worker = Worker::start(&s, WorkerJob::Mutex(s.lease));
     let fence = worker.lock().await;
     worker.freeze();
     let heir = granted(s.a.mutex(&s.key).lock()).await;
@@ -101,7 +101,7 @@ async fn a_frozen_holder_knows_when_it_wakes(s: Scene) {
 }
 
 async fn a_release_is_sent_before_the_process_exits(s: Scene) {
-    let mut worker = s.worker(Job::Mutex(LONG_LEASE));
+    let mut worker = Worker::start(&s, WorkerJob::Mutex(LONG_LEASE));
     worker.lock().await;
     s.assert_taken(&s.key).await;
     worker.exit().await;
@@ -113,7 +113,7 @@ async fn they_never_overlap_and_their_fences_rise(s: Scene) {
     let (sender, receiver) = std::sync::mpsc::channel();
     let tasks = [(); 3].map(|()| {
         let (mut worker, room, fences) = (
-            s.worker(Job::Mutex(LONG_LEASE)),
+            Worker::start(&s, WorkerJob::Mutex(LONG_LEASE)),
             room.clone(),
             sender.clone(),
         );

@@ -1,8 +1,6 @@
 //! Handing a hold to another process.
 
-use std::time::Instant;
-
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::{HAND_OVER, LINK};
 use crate::conformance::Fault;

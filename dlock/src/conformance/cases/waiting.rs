@@ -1,10 +1,10 @@
 //! Waiters are woken, and nobody starves.
 
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tokio::task::yield_now;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::ROOM;
 use crate::conformance::scene::{MOMENT, Scene, granted, join_all, spawn, waiter};

@@ -1,12 +1,12 @@
 //! Plays a script on one store, and puts each reply into words that do not depend on the store.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::script::{Difference, Keep, Script, Step};
 use crate::backend::{
-    Acquire, Acquired, Backend, Batch, Context, Event, ForceTarget, ForceUnlock, KeepAs, Key,
-    Listener, Owner, Profile, Release, Renewal, Renewed, StoreError, Terms,
+    Acquire, Acquired, Backend, Batch, ForceTarget, ForceUnlock, KeepAs, Key, Owner, Profile,
+    Release, Renewal, Renewed, StoreError, Terms,
 };
 use crate::conformance::store::Store;
 use crate::info::Mode;
@@ -19,17 +19,11 @@ const CLIENTS: usize = 3;
 /// The backends of three clients of one store, with no registry above them.
 pub struct Clients(Vec<(u64, Arc<dyn Backend>)>);
 
-struct Deaf;
-
-impl Listener for Deaf {
-    fn hear(&self, _: Event<'_>) {}
-}
-
 impl Clients {
     /// Returns once each has been granted a key, so the store's grace period is over.
     pub async fn open(store: &Store) -> Self {
         let ids = (0..CLIENTS).map(|_| fastrand::u64(..));
-        let clients = ids.map(|id| (id, store.open(Context::new(id, Weak::<Deaf>::new()))));
+        let clients = ids.map(|id| (id, store.open(id)));
         let clients = Self(clients.collect());
         for (id, backend) in &clients.0 {
             let (key, owner) = (new_key(), Owner::new(*id, 0));

@@ -12,6 +12,8 @@ mod leaving;
 mod records;
 mod replies;
 mod sending;
+#[cfg(test)]
+mod tests;
 mod timers;
 mod waiting;
 

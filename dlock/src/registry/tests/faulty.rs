@@ -125,6 +125,7 @@ impl Backend for FaultyBackend {
         // Small, so that a few keys fill a batch and several batches overlap.
         Profile {
             keeps_values: true,
+            hands_over: true,
             ..Profile::new(4, 2)
         }
     }
@@ -194,6 +195,10 @@ impl Backend for FaultyBackend {
             _ => {}
         }
         Err(StoreError::unavailable("the link is down"))
+    }
+
+    async fn kept_value(&self, key: &str) -> Result<Option<Arc<str>>, StoreError> {
+        self.store.memory.kept_value(key).await
     }
 
     async fn inspect(&self, key: &str) -> Result<LockInfo, StoreError> {

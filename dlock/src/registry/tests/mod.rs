@@ -11,16 +11,17 @@ use std::time::Duration;
 
 use tokio::runtime::Handle;
 
-use self::faulty::{Fault, FaultyBackend, Server, Wire};
+pub use self::faulty::Fault;
+use self::faulty::{FaultyBackend, Server, Wire};
 use super::{Registry, Seed};
 use crate::Client;
 use crate::client::Defaults;
 
 /// One process of a fleet.
-struct Peer {
-    client: Client,
-    wire: Arc<Wire>,
-    server: Arc<Server>,
+pub struct Peer {
+    pub client: Client,
+    pub wire: Arc<Wire>,
+    pub server: Arc<Server>,
 }
 
 impl Peer {
@@ -55,20 +56,20 @@ impl Peer {
     }
 }
 
-fn fleet<const SIZE: usize>() -> [Peer; SIZE] {
+pub fn fleet<const SIZE: usize>() -> [Peer; SIZE] {
     let server = Arc::default();
     std::array::from_fn(|index| Peer::new(&server, index as u64))
 }
 
-fn millis(count: u64) -> Duration {
+pub fn millis(count: u64) -> Duration {
     Duration::from_millis(count)
 }
 
-async fn pass(milliseconds: u64) {
+pub async fn pass(milliseconds: u64) {
     tokio::time::sleep(millis(milliseconds)).await;
 }
 
-fn paused<T>(test: impl Future<Output = T>) -> T {
+pub fn paused<T>(test: impl Future<Output = T>) -> T {
     let mut builder = tokio::runtime::Builder::new_current_thread();
     builder
         .enable_time()

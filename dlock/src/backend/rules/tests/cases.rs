@@ -1,5 +1,6 @@
 //! One example of each rule.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +9,9 @@ use crate::backend::rules::op::Reason;
 use crate::backend::rules::{
     ForceWait, KeyState, Micros, Op, Outcome, PLACE_LEASE, duration, text,
 };
-use crate::backend::{Acquire, Acquired, ForceTarget, ForceUnlock, Forced, Renewal, Terms};
+use crate::backend::{
+    Acquire, Acquired, ForceTarget, ForceUnlock, Forced, KeepAs, Release, Renewal, Terms,
+};
 use crate::info::{HoldState, Mode};
 
 const HOUR: Micros = 3600 * SECOND;
@@ -374,4 +377,157 @@ fn a_step_back_of_the_clock_does_not_prolong_a_dead_waiter_or_a_delay() {
     assert!(!state.needs_rewind());
     assert!(!granted(state, SECOND, take(3, Mode::Exclusive, false)));
     assert!(granted(state, SECOND + 1, take(3, Mode::Exclusive, false)));
+}
+
+#[test]
+fn only_a_step_of_more_than_three_seconds_needs_a_rewind() {
+    let waiting = [take(2, Mode::Exclusive, true)];
+    for ops in [waiting, [free_as(1, SECOND, Reason::Delay)]] {
+        let state = &mut held(HOUR);
+        state.apply(HOUR, 0, ops);
+        let needs_rewind = [3 * SECOND, 3 * SECOND + 1].map(|step| {
+            state.advance(HOUR - step);
+            state.needs_rewind()
+        });
+        assert_eq!(needs_rewind, [false, true]);
+    }
+}
+
+#[test]
+fn a_released_owner_can_neither_take_its_key_again_nor_hand_it_over() {
+    let state = &mut held(0);
+    apply(state, 0, free(1, HOUR));
+    assert!(!granted(state, 0, take(1, Mode::Exclusive, false)));
+    let (by, span, from) = (claimant(2, Mode::Exclusive), SECOND, owner(1));
+    assert_eq!(
+        apply(state, 0, Op::TakeOver { by, span, from }),
+        Outcome::Absent
+    );
+}
+
+#[test]
+fn a_waiter_that_is_granted_the_key_leaves_the_queue() {
+    let state = &mut held(0);
+    apply(state, 0, take(2, Mode::Exclusive, true));
+    assert!(
+        state
+            .entries()
+            .eq([(Some(owner(1)), SECOND), (Some(owner(2)), PLACE_LEASE)])
+    );
+    apply(state, 0, free(1, 5));
+    assert_eq!(state.entries().next(), Some((None, 5)));
+    assert!(granted(state, 6, take(2, Mode::Exclusive, true)) && state.queue.is_empty());
+}
+
+#[test]
+fn a_repeated_acquire_gets_what_the_first_got_while_an_expired_holder_may_run() {
+    let state = &mut held(0);
+    let reserved = [(); 2].map(|()| ask(state, 2 * SECOND, 2, mutex(), true));
+    // It asks again in time to keep its reservation.
+    assert!(reserved.iter().all(
+        |reply| matches!(reply, Acquired::Busy { retry_in, .. } if *retry_in == duration(SECOND / 2))
+    ));
+    apply(state, 2 * SECOND, renew(2, SECOND));
+    assert!(granted(state, 2 * SECOND, take(2, Mode::Exclusive, true)));
+}
+
+#[test]
+fn with_no_grace_an_expired_hold_is_gone_at_once() {
+    let state = &mut KeyState::new(0);
+    apply(state, 0, take(1, Mode::Exclusive, false));
+    assert!(granted(state, SECOND + 1, take(2, Mode::Exclusive, false)));
+}
+
+#[test]
+fn a_permit_waits_for_the_first_kept_one_to_end_and_a_writer_for_the_last() {
+    let state = &mut KeyState::new(GRACE);
+    state.apply(0, 0, [take(1, TWO, false), take(2, TWO, false)]);
+    state.apply(0, 0, [free(1, SECOND), free(2, HOUR)]);
+    for (mode, end) in [(TWO, SECOND), (Mode::Exclusive, HOUR)] {
+        let reply = ask(state, 0, 3, Terms::new(mode, POLL), false);
+        assert!(matches!(reply, Acquired::Busy { free_in, .. } if free_in == Some(duration(end))));
+    }
+}
+
+#[test]
+fn one_holder_is_forced_out_at_once_or_when_its_lease_ends() {
+    let one = ForceUnlock::default().holder(owner(1).to_string());
+    for (how, left) in [(one.clone(), SECOND / 4 + 1), (one.immediate(), 0)] {
+        let state = &mut held(HOUR);
+        let later = HOUR + 3 * SECOND / 4;
+        state.advance(later);
+        assert_eq!(
+            force(state, later, &how, ForceWait::Lease),
+            Forced::new(true, duration(left))
+        );
+    }
+}
+
+#[test]
+fn a_release_keeps_a_value_only_for_an_exclusive_hold_and_for_some_time() {
+    let value = || Arc::<str>::from("7");
+    for (mode, keep, expected) in [
+        (Mode::Exclusive, SECOND, Reason::Value(value())),
+        (Mode::Exclusive, 0, Reason::MinHold),
+        (Mode::Shared, SECOND, Reason::MinHold),
+    ] {
+        let terms = Arc::new(Terms::new(mode, POLL));
+        let mut release = Release::new("key".into(), owner(1), terms, duration(keep));
+        release.keep_as = KeepAs::Value(value());
+        assert_eq!(Op::release(&release), free_as(1, keep, expected));
+    }
+}
+
+#[test]
+fn each_operation_knows_how_long_it_can_last_and_whether_0_1_can_read_it() {
+    let (by, span, from) = (claimant(2, Mode::Exclusive), 4, owner(1));
+    for (op, reach, is_readable) in [
+        (take(1, TWO, false), SECOND, true),
+        (take(1, TWO, true), PLACE_LEASE, true),
+        (Op::TakeOver { by, span, from }, 4, false),
+        (renew(1, 5), 5, true),
+        (free_as(1, 6, Reason::Delay), 6, true),
+        (free_as(1, 7, Reason::Value("7".into())), 7, false),
+        (Op::Rewind, 0, false),
+        (Op::Unlock, 0, true),
+    ] {
+        assert_eq!(
+            (op.reach(), text::is_readable_by_0_1(&op)),
+            (reach, is_readable),
+            "{op:?}"
+        );
+        assert_eq!(
+            text::parse(&line(0, std::slice::from_ref(&op)))
+                .unwrap()
+                .ops,
+            [op]
+        );
+    }
+}
+
+#[test]
+fn a_hand_over_keeps_its_note_in_the_text() {
+    let mut by = claimant(2, Mode::Exclusive);
+    by.note = Some("a note".into());
+    let (span, from) = (SECOND, owner(1));
+    let ops = [Op::TakeOver { by, span, from }];
+    assert_eq!(text::parse(&line(0, &ops)).unwrap().ops, ops);
+}
+
+#[test]
+fn stamps_can_be_read_back_and_differ_between_clients_that_are_seeded_alike() {
+    let stamp = |client| {
+        fastrand::seed(1);
+        text::Stamp::random(client)
+    };
+    let stamps = BTreeSet::from_iter((4..64).map(|bit| stamp(1 << bit).0));
+    assert_eq!(stamps.len(), 60);
+    fastrand::seed(1);
+    let least = stamp(fastrand::u64(..));
+    for stamp in stamps.into_iter().chain([least.0]) {
+        assert!(
+            text::parse(&format!("1 0 {stamp} 0\n")).is_some() && stamp != text::Stamp::SNAPSHOT.0
+        );
+    }
+    assert!(text::parse(&format!("1 0 {} 0\n", 1_i64 << 61)).is_none());
 }

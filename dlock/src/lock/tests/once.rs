@@ -3,14 +3,14 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
 
-use dlock::{Client, Error, Once};
 use futures_util::future::join_all;
 use tokio::time::Instant;
 
-use crate::support::{assert_granted_after, ms, pair, pass};
+use super::{assert_granted_after, millis, pair, pass};
+use crate::{Client, Error, Once};
 
 fn job(client: &Client) -> Once {
-    Once::new("job").client(client).keep(ms(60_000))
+    Once::new("job").client(client).keep(millis(60_000))
 }
 
 async fn give<T>(value: T) -> Result<T, Error> {
@@ -19,7 +19,7 @@ async fn give<T>(value: T) -> Result<T, Error> {
 
 #[tokio::test(start_paused = true)]
 async fn one_attempt_succeeds_and_everyone_gets_its_result_until_it_expires() {
-    let (first, second) = pair().await;
+    let (first, second) = pair();
     let (attempts, started) = (AtomicU32::new(0), Instant::now());
     let attempt = async |_| {
         pass(500).await;
@@ -31,7 +31,7 @@ async fn one_attempt_succeeds_and_everyone_gets_its_result_until_it_expires() {
     let calls = (0..900).map(|index| job([&first, &second][index % 2]).run(attempt));
     let results: Vec<_> = join_all(calls).await.into_iter().flatten().collect();
     assert_eq!(results, [1; 899]);
-    assert!(started.elapsed() < ms(1020));
+    assert!(started.elapsed() < millis(1020));
     assert_eq!(job(&second).get().await.unwrap(), Some(1));
     assert!(first.mutex("job").try_lock().await.unwrap().is_none());
 
@@ -43,7 +43,7 @@ async fn one_attempt_succeeds_and_everyone_gets_its_result_until_it_expires() {
 
 #[tokio::test(start_paused = true)]
 async fn a_result_that_cannot_be_given_never_causes_a_second_run() {
-    let (client, _) = pair().await;
+    let (client, _) = pair();
     let again = async |_| -> Result<u32, Error> { panic!("it ran again") };
     let is_not_kept = |error| matches!(error, Error::ResultNotKept { .. });
 
@@ -70,7 +70,7 @@ async fn a_result_that_cannot_be_given_never_causes_a_second_run() {
 
 #[tokio::test(start_paused = true)]
 async fn a_token_hands_over_once_with_no_gap_and_a_greater_fence() {
-    let (client, worker) = pair().await;
+    let (client, worker) = pair();
     let keys = ["a.b-c", "é %"];
     let guard = client.mutex_all(keys).lock().await.unwrap();
     let fence = guard.fence();
@@ -97,12 +97,56 @@ async fn a_token_hands_over_once_with_no_gap_and_a_greater_fence() {
 
 #[tokio::test(start_paused = true)]
 async fn a_token_lapses_with_its_lease_and_needs_the_only_guard() {
-    let (client, worker) = pair().await;
-    let guard = client.mutex("key").lease(ms(6000)).lock().await.unwrap();
+    let (client, worker) = pair();
+    let guard = client
+        .mutex("key")
+        .lease(millis(6000))
+        .lock()
+        .await
+        .unwrap();
     let shared = guard.reenter().into_token().await;
     assert!(matches!(shared, Err(Error::Unsupported { .. })));
     pass(1000).await;
     let token = guard.into_token().await.unwrap();
     assert_granted_after(&worker, "key", 6000).await;
     assert!(worker.resume(&token).await.unwrap_err().is_lost());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_result_of_256_kib_is_kept() {
+    let (client, _) = pair();
+    // Its JSON has two quotes.
+    let largest = "x".repeat(256 * 1024 - 2);
+    assert_eq!(
+        job(&client).run(|_| give(largest.clone())).await.unwrap(),
+        largest
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_cannot_be_run_once_inside_a_hold_of_its_key() {
+    let (client, _) = pair();
+    let inside = client
+        .mutex("job")
+        .run(|_| job(&client).run(|_| give(1)))
+        .await;
+    assert!(
+        matches!(inside, Err(Error::Unsupported { .. })),
+        "{inside:?}"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_token_whose_keys_no_guard_could_have_is_damaged() {
+    let (client, _) = pair();
+    let checksum = crc::Crc::<u32>::new(&crc::CRC_32_ISCSI);
+    for keys in [vec![1, 1], vec![2, 1], (0..=crate::MAX_KEYS).collect()] {
+        let parts = keys.iter().map(|key| format!(".{:032x}-30000-{key:04}", 7));
+        let text = "dlock1".to_owned() + &String::from_iter(parts);
+        let token = format!("{text}.{:08x}", checksum.checksum(text.as_bytes()));
+        assert!(matches!(
+            client.resume(&token).await,
+            Err(Error::Config { .. })
+        ));
+    }
 }
