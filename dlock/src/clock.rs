@@ -23,6 +23,7 @@ impl Moment {
 impl Add<Duration> for Moment {
     type Output = Self;
 
+    #[inline]
     fn add(self, span: Duration) -> Self {
         let nanos = u64::try_from(span.as_nanos()).unwrap_or(u64::MAX);
         Self(self.0.saturating_add(nanos))
@@ -32,6 +33,7 @@ impl Add<Duration> for Moment {
 impl Sub for Moment {
     type Output = Duration;
 
+    #[inline]
     fn sub(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))
     }
@@ -51,14 +53,26 @@ impl Clock {
     pub fn now(&self) -> Moment {
         match self {
             Self::System => Moment::now(),
-            Self::Runtime(runtime) => {
-                let _entered = runtime.enter();
-                let now = since_start(tokio::time::Instant::now().into_std());
-                // In whole microseconds, so that a test rounds its times alike whenever it is run.
-                Moment(now.0 - now.0 % 1000)
-            }
+            Self::Runtime(runtime) => now_on(runtime),
         }
     }
+}
+
+#[cold]
+fn now_on(runtime: &Handle) -> Moment {
+    let _entered = runtime.enter();
+    let now = since_start(tokio::time::Instant::now().into_std());
+    // In whole microseconds, so that a test rounds its times alike whenever it is run.
+    Moment(now.0 - now.0 % 1000)
+}
+
+/// Whether Tokio's clock stands still through a tick of the system's.
+pub(crate) fn is_paused() -> bool {
+    let (before, tick) = (tokio::time::Instant::now(), Instant::now());
+    while Instant::now() == tick {
+        std::hint::spin_loop();
+    }
+    tokio::time::Instant::now() == before
 }
 
 /// The offset keeps moments positive for a clock that was paused before the start was read.

@@ -59,6 +59,7 @@ pub mod conformance;
 mod credentials;
 mod error;
 mod fork;
+mod host;
 mod info;
 mod limits;
 mod lock;

@@ -33,6 +33,7 @@ pub(crate) fn check_key(key: &str) -> Result<(), Error> {
     Err(invalid_key(key, message))
 }
 
+#[inline]
 pub(crate) fn check_keys(keys: &[impl AsRef<str>]) -> Result<(), Error> {
     if keys.len() > MAX_KEYS {
         let first = keys.first().map_or("", AsRef::as_ref);

@@ -12,6 +12,7 @@ mod manual;
 pub mod process;
 pub mod proxy;
 pub mod record_store;
+pub mod runtimes;
 pub mod servers;
 
 /// Runs a future to its end from synchronous code, even if that code was called inside a runtime.

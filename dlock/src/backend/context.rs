@@ -3,6 +3,9 @@
 use std::fmt;
 use std::sync::Weak;
 
+use futures_util::future::BoxFuture;
+use tokio::sync::mpsc::UnboundedSender;
+
 use super::Owner;
 use crate::clock::Clock;
 use crate::info::Process;
@@ -16,6 +19,7 @@ pub struct Context {
     process: Process,
     listener: Weak<dyn Listener>,
     clock: Clock,
+    driver: Option<UnboundedSender<BoxFuture<'static, ()>>>,
 }
 
 /// News from the store.
@@ -38,11 +42,26 @@ impl Context {
             process: Process::current(),
             listener,
             clock: Clock::System,
+            driver: None,
         }
     }
 
     pub(crate) fn on_clock(self, clock: Clock) -> Self {
         Self { clock, ..self }
+    }
+
+    pub(crate) fn on_driver(self, driver: UnboundedSender<BoxFuture<'static, ()>>) -> Self {
+        let driver = Some(driver);
+        Self { driver, ..self }
+    }
+
+    /// Has the driver poll a connection's I/O, so that it is done on the thread that makes the requests.
+    #[cfg_attr(not(feature = "redis"), expect(dead_code))]
+    pub(crate) fn spawn_on_driver(&self, io: impl Future<Output = ()> + Send + 'static) {
+        match &self.driver {
+            Some(driver) => drop(driver.send(Box::pin(io))),
+            None => drop(tokio::spawn(io)),
+        }
     }
 
     /// The client's clock, which is not the system's under a test's paused time.

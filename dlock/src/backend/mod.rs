@@ -157,6 +157,9 @@ pub struct Profile {
     pub max_result_bytes: usize,
     /// Whether it has [`Terms::replaces`].
     pub hands_over: bool,
+    /// Whether its requests may be polled on a caller's runtime, while its tasks run on the client's thread.
+    /// They must then neither block nor call `yield_now`, whose wake-up a blocked runtime would keep.
+    pub(crate) runs_anywhere: bool,
 }
 
 impl Profile {
@@ -169,6 +172,7 @@ impl Profile {
             keeps_values: false,
             max_result_bytes: MAX_RESULT_BYTES,
             hands_over: false,
+            runs_anywhere: false,
         }
     }
 }

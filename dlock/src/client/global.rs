@@ -37,7 +37,7 @@ pub async fn init(url: impl AsRef<str>) -> Result<(), Error> {
 /// [`Error::Config`] if there is already one with another URL or other defaults.
 pub fn init_with(client: Client) -> Result<(), Error> {
     install(client, |old, new| {
-        old.0.registry.is(&new.0.registry) || same_url(old, new) && old.defaults() == new.defaults()
+        old.0.registry.is(&new.0.registry) || same_url(old, new) && old.0.defaults == new.0.defaults
     })
 }
 
@@ -54,6 +54,15 @@ pub(crate) fn global() -> Result<Client, Error> {
         .map_or_else(from_variable, Ok)?;
     GLOBAL.store(Some(client.0.clone()));
     Ok(client)
+}
+
+/// Lends the global client, which spares each call a count of references that all threads share.
+#[inline]
+pub(super) fn with<T>(read: impl FnOnce(&Inner) -> Result<T, Error>) -> Result<T, Error> {
+    match &*GLOBAL.load() {
+        Some(client) => read(client),
+        None => read(&global()?.0),
+    }
 }
 
 fn working() -> Option<Client> {

@@ -34,6 +34,18 @@ struct Inner {
     paused: Option<PausedRegistries>,
 }
 
+impl Inner {
+    #[inline]
+    fn registry(&self) -> Result<Registry, Error> {
+        let own = match (&self.paused, &self.url) {
+            (Some(paused), Some(url)) => paused.current(url, &self.registry),
+            _ => Ok(None),
+        };
+        let own = own.map_err(|error| Error::from_store(None, error))?;
+        Ok(own.unwrap_or_else(|| self.registry.clone()))
+    }
+}
+
 /// The options of a lock that does not set its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Defaults {
@@ -199,20 +211,18 @@ impl Client {
         }))
     }
 
-    #[inline]
     pub(crate) fn registry(&self) -> Result<Registry, Error> {
-        let Inner {
-            registry,
-            url,
-            paused,
-            ..
-        } = &*self.0;
-        let own = match (paused, url) {
-            (Some(paused), Some(url)) => paused.current(url, registry),
-            _ => Ok(None),
-        };
-        let own = own.map_err(|error| Error::from_store(None, error))?;
-        Ok(own.unwrap_or_else(|| registry.clone()))
+        self.0.registry()
+    }
+
+    /// What a lock needs of its own client, or else of the global one.
+    #[inline]
+    pub(crate) fn parts_of(client: Option<&Self>) -> Result<(Registry, Defaults), Error> {
+        let parts = |inner: &Inner| Ok((inner.registry()?, inner.defaults));
+        match client {
+            Some(client) => parts(&client.0),
+            None => global::with(parts),
+        }
     }
 
     /// Starts to stop each of the client's registries, and waits for those that can be waited for here.
@@ -226,10 +236,6 @@ impl Client {
             drop(stop(&registry));
         }
         stop(&current)
-    }
-
-    pub(crate) fn defaults(&self) -> Defaults {
-        self.0.defaults
     }
 
     pub(crate) async fn call_on_key<T, F>(

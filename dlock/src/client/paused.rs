@@ -4,11 +4,11 @@
 //! So each one gets a registry whose driver is one of its own tasks, and a store on its own clock.
 
 use std::sync::Mutex;
-use std::time::Instant;
 
 use tokio::runtime::{Handle, Id, RuntimeFlavor};
 
 use crate::backend::{self, StoreError, StoreUrl};
+use crate::clock::is_paused;
 use crate::locked;
 use crate::registry::{Registry, Seed};
 
@@ -44,13 +44,4 @@ impl PausedRegistries {
             .map(|(_, registry)| registry.clone())
             .collect()
     }
-}
-
-/// Whether Tokio's clock stands still through a tick of the system's.
-fn is_paused() -> bool {
-    let (before, tick) = (tokio::time::Instant::now(), Instant::now());
-    while Instant::now() == tick {
-        std::hint::spin_loop();
-    }
-    tokio::time::Instant::now() == before
 }

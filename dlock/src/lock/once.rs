@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 
 use super::Guard;
 use super::methods::{basic_options, body_options};
-use super::request::{Keys, Request};
+use super::request::{Keys, Request, check_keeps_values};
 use super::run::{scope_of, unless_busy};
 use crate::backend::{Backend, ForceTarget, ForceUnlock};
 use crate::registry::Claimed;
@@ -124,12 +124,7 @@ impl Once {
     /// Removes the kept result, so that the job can run again, and says whether there was one.
     pub async fn forget(&self) -> Result<bool, Error> {
         let client = self.0.client()?;
-        if !client.registry()?.profile().keeps_values {
-            return Err(Error::unsupported(
-                self.key(),
-                "this store cannot keep a result",
-            ));
-        }
+        check_keeps_values(self.key(), client.registry()?.profile())?;
         let how = ForceUnlock {
             target: ForceTarget::Value,
             immediate: true,

@@ -121,11 +121,7 @@ impl Request {
 
     #[inline]
     pub fn registry(&self) -> Result<(Registry, Defaults), Error> {
-        let parts = |client: &Client| Ok((client.registry()?, client.defaults()));
-        match &self.client {
-            Some(client) => parts(client),
-            None => parts(&Client::global()?),
-        }
+        Client::parts_of(self.client.as_ref())
     }
 
     #[inline]
@@ -210,15 +206,22 @@ impl RareOptions {
                 "max_hold must be longer than zero",
             ));
         }
-        if self.once && !store.keeps_values {
-            return Err(Error::unsupported(key, "this store cannot keep a result"));
+        if self.once {
+            check_keeps_values(key, store)?;
         }
-        if self.replaces.is_some() && !store.hands_over {
-            return Err(Error::unsupported(
-                key,
-                "this store cannot hand a lock over",
-            ));
+        if self.replaces.is_some() {
+            check_hands_over(key, store)?;
         }
         Ok(())
     }
+}
+
+pub(super) fn check_keeps_values(key: &str, store: &Profile) -> Result<(), Error> {
+    let refusal = || Error::unsupported(key, "this store cannot keep a result");
+    store.keeps_values.then_some(()).ok_or_else(refusal)
+}
+
+pub(super) fn check_hands_over(key: &str, store: &Profile) -> Result<(), Error> {
+    let refusal = || Error::unsupported(key, "this store cannot hand a lock over");
+    store.hands_over.then_some(()).ok_or_else(refusal)
 }

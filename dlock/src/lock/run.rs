@@ -39,7 +39,7 @@ impl Request {
         let mut lock = pin!(self.lock());
         block_on(poll_fn(|context| {
             let poll = lock.as_mut().poll(context);
-            registry.stand_in_for_driver();
+            registry.prepare_to_block();
             poll
         }))
     }

@@ -9,7 +9,7 @@ use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode
 
 use super::Guard;
 use super::holds::Holds;
-use super::request::{Keys, Request};
+use super::request::{Keys, Request, check_hands_over};
 use crate::backend::Owner;
 use crate::{Client, Error, LossReason, MAX_KEYS, Mode};
 
@@ -39,9 +39,8 @@ impl Guard {
         let holds = self.into_holds();
         for hold in &holds.keys {
             let (claim, key) = (hold.claim(), &hold.status().key);
-            let obstacle = if !claim.registry.profile().hands_over {
-                "this store cannot hand a lock over"
-            } else if claim.status.mode != Mode::Exclusive {
+            check_hands_over(key, claim.registry.profile())?;
+            let obstacle = if claim.status.mode != Mode::Exclusive {
                 "only an exclusive hold can be handed over"
             } else if hold.own_claim().is_none() || Arc::strong_count(hold) > 1 {
                 "it has other guards or a running body, so it cannot be handed over; take it with `lock`"

@@ -1,8 +1,9 @@
 //! Moves the events that backends and their drivers log off the driver's thread.
 
 use std::fmt;
+use std::sync::LazyLock;
 
-use tracing::dispatcher::{self, DefaultGuard};
+use tracing::dispatcher::{self, DefaultGuard, Dispatch};
 use tracing::field::{Field, Value, display};
 use tracing::level_filters::LevelFilter;
 use tracing::span::{Attributes, Id, Record};
@@ -23,7 +24,8 @@ impl Forwarding {
     /// `tracing` from passing events to the `log` crate.
     pub fn engage(&mut self) {
         if self.0.is_none() && dispatcher::has_been_set() {
-            self.0 = Some(tracing::subscriber::set_default(Forwarder));
+            static FORWARDER: LazyLock<Dispatch> = LazyLock::new(|| Dispatch::new(Forwarder));
+            self.0 = Some(dispatcher::set_default(&FORWARDER));
         }
     }
 }

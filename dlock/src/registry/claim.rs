@@ -50,6 +50,9 @@ impl Registry {
         };
         let (caller, answer) = oneshot::channel();
         let obstacle = shared.update(|state| state.join(&claim.status, caller, ask, since));
+        if obstacle == Some(Obstacle::Store) {
+            self.note_call(since);
+        }
         if let Some(obstacle) = obstacle {
             claim.observer.waiting(key, obstacle != Obstacle::Store);
         }
@@ -178,6 +181,7 @@ impl Claim {
         let now = self.registry.now();
         let (caller, answer) = oneshot::channel();
         self.update(|state| state.leave(&self.status, how, Some(caller), now));
+        self.registry.note_call(now);
         let confirmation = outcome(self.status.key.clone(), answer);
         self.status.notify();
         // The client must not stop, as it does with its last handle, before it has an answer.

@@ -1,16 +1,19 @@
 //! The loop that carries batches to the backend and keeps the timers.
 
+use std::future::poll_fn;
 use std::panic::AssertUnwindSafe;
-use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
+use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::yield_now;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::timeout;
 
+use super::alarm::Alarm;
 use super::shared::Shared;
 use super::state::{EpochCheck, Receipt};
 use crate::backend::{Backend, Batch, REQUEST_TIMEOUT, Replies, StoreError};
@@ -25,6 +28,8 @@ const CLOSING_PATIENCE: Duration = Duration::from_secs(3);
 pub(super) struct Driver {
     pub shared: Arc<Shared>,
     pub backend: Arc<dyn Backend>,
+    /// The connections that the backend has opened, and wants polled along with its requests.
+    pub connections: UnboundedReceiver<BoxFuture<'static, ()>>,
 }
 
 impl Drop for Driver {
@@ -39,17 +44,36 @@ impl Drop for Driver {
 
 impl Driver {
     /// Runs until the client is closed and its releases are sent.
-    pub async fn run(self) {
-        drive(&self.shared, &*self.backend).await;
-        let _ = timeout(REQUEST_TIMEOUT, self.backend.close()).await;
+    pub async fn run(mut self) {
+        let work = async {
+            drive(&self.shared, &*self.backend).await;
+            let _ = timeout(REQUEST_TIMEOUT, self.backend.close()).await;
+        };
+        tokio::select! {
+            biased;
+            () = work => {}
+            () = serve(&mut self.connections) => {}
+        }
+    }
+}
+
+/// Polls the backend's connections. It never ends.
+async fn serve(opened: &mut UnboundedReceiver<BoxFuture<'static, ()>>) {
+    let mut connections = FuturesUnordered::new();
+    loop {
+        tokio::select! {
+            biased;
+            Some(_) = connections.next() => {}
+            Some(new) = opened.recv() => connections.push(AssertUnwindSafe(new).catch_unwind()),
+            else => std::future::pending().await,
+        }
     }
 }
 
 async fn drive(shared: &Shared, backend: &dyn Backend) {
     let mut batches = FuturesUnordered::new();
     let mut checks = FuturesUnordered::new();
-    let mut alarm = pin!(sleep(Duration::ZERO));
-    let mut alarm_at = Moment::NEVER;
+    let mut alarm = Alarm::new();
     let mut closing = Closing::default();
     loop {
         let now = shared.now();
@@ -85,10 +109,8 @@ async fn drive(shared: &Shared, backend: &dyn Backend) {
             }
             batches.push(call);
         }
-        // An alarm that rings too soon costs less than moving it on every turn.
-        if next_work > now && next_work < alarm_at {
-            alarm_at = next_work;
-            alarm.as_mut().reset(Instant::now() + (next_work - now));
+        if next_work > now {
+            alarm.ring_by(next_work, now);
         }
         tokio::select! {
             biased;
@@ -96,7 +118,7 @@ async fn drive(shared: &Shared, backend: &dyn Backend) {
             Some(()) = batches.next() => {}
             () = yield_now(), if next_work <= now => {}
             () = shared.work.notified() => {}
-            () = &mut alarm, if alarm_at != Moment::NEVER => alarm_at = Moment::NEVER,
+            () = poll_fn(|context| alarm.poll(context)) => {}
         }
     }
 }

@@ -6,10 +6,11 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use tokio::runtime::{Builder, Handle, Runtime};
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 
 use super::answer::Answer;
 use super::driver::{self, Driver};
+use super::loan::Lender;
 use super::process;
 use super::shared::Shared;
 use super::state::RegistryState;
@@ -28,6 +29,8 @@ struct Inner {
     backend: Weak<dyn Backend>,
     profile: Profile,
     runtime: Handle,
+    /// `None` if the driver stays where it is.
+    lender: Option<Arc<Lender>>,
 }
 
 impl Drop for Inner {
@@ -61,10 +64,18 @@ impl Registry {
         let runtime = Builder::new_current_thread().enable_all().build();
         let runtime = Detached(Some(runtime.map_err(cannot_start)?));
         let handle = runtime.handle().clone();
-        let (registry, driver) = Self::build(handle, Clock::System, Seed::random()?, open)?;
-        process::register(&registry.0.shared).map_err(cannot_start)?;
+        let seed = Seed::random()?;
+        let (mut inner, driver) = Self::build(handle.clone(), Clock::System, seed, open)?;
+        process::register(&inner.shared).map_err(cannot_start)?;
+        let lender = Lender::new(
+            inner.shared.clone(),
+            handle,
+            seed.first_serial,
+            Box::pin(driver.run()),
+        );
+        inner.lender = inner.profile.runs_anywhere.then(|| lender.clone());
         let run = move || {
-            let (mut forwarding, mut driver) = (Forwarding::default(), pin!(driver.run()));
+            let (mut forwarding, mut driver) = (Forwarding::default(), pin!(lender.run_at_home()));
             runtime.block_on(std::future::poll_fn(|context| {
                 forwarding.engage();
                 driver.as_mut().poll(context)
@@ -72,7 +83,7 @@ impl Registry {
         };
         let thread = std::thread::Builder::new().name("dlock".into());
         thread.spawn(run).map_err(cannot_start)?;
-        Ok(registry)
+        Ok(Self(Arc::new(inner)))
     }
 
     /// Builds a backend whose driver is a task of `runtime`, and follows that runtime's paused clock.
@@ -82,9 +93,9 @@ impl Registry {
         open: impl FnOnce(Context) -> Result<Arc<dyn Backend>, StoreError>,
     ) -> Result<Self, StoreError> {
         let clock = Clock::Runtime(runtime.clone());
-        let (registry, driver) = Self::build(runtime.clone(), clock, seed, open)?;
+        let (inner, driver) = Self::build(runtime.clone(), clock, seed, open)?;
         runtime.spawn(driver.run());
-        Ok(registry)
+        Ok(Self(Arc::new(inner)))
     }
 
     fn build(
@@ -92,12 +103,14 @@ impl Registry {
         clock: Clock,
         seed: Seed,
         open: impl FnOnce(Context) -> Result<Arc<dyn Backend>, StoreError>,
-    ) -> Result<(Self, Driver), StoreError> {
+    ) -> Result<(Inner, Driver), StoreError> {
         let state = RegistryState::new(seed.client, seed.first_serial, clock.now());
         let shared = Arc::new(Shared::new(state, clock.clone()));
+        let (opened, connections) = mpsc::unbounded_channel();
         let backend = {
             let _entered = runtime.enter();
-            open(Context::new(seed.client, Arc::<Shared>::downgrade(&shared)).on_clock(clock))?
+            let context = Context::new(seed.client, Arc::<Shared>::downgrade(&shared));
+            open(context.on_clock(clock).on_driver(opened))?
         };
         let mut profile = backend.profile();
         profile.batch_size = profile.batch_size.max(1);
@@ -108,8 +121,14 @@ impl Registry {
             backend: Arc::downgrade(&backend),
             profile,
             runtime,
+            lender: None,
         };
-        Ok((Self(Arc::new(inner)), Driver { shared, backend }))
+        let driver = Driver {
+            shared,
+            backend,
+            connections,
+        };
+        Ok((inner, driver))
     }
 
     pub fn is(&self, other: &Self) -> bool {
@@ -156,6 +175,7 @@ impl Registry {
         F: Future<Output = Result<T, StoreError>> + Send,
     {
         self.refuse_if_inherited(key)?;
+        self.note_call(self.now());
         let is_open = !self.is_finished();
         let backend = self.0.backend.clone();
         let task = self.0.runtime.spawn(async move {
@@ -190,8 +210,11 @@ impl Registry {
         matches!(woken.await, Ok(Answer::Yes))
     }
 
-    /// Does the driver's work on this thread, if the driver is a task that a blocking caller could starve.
-    pub fn stand_in_for_driver(&self) {
+    /// Sees to it that the driver does not depend on this thread, which is about to block.
+    pub fn prepare_to_block(&self) {
+        if let Some(lender) = self.0.lender.as_ref().filter(|_| !self.is_inherited()) {
+            lender.note_call(None, self.now());
+        }
         if let Clock::Runtime(_) = self.shared().clock
             && let Some(backend) = self.0.backend.upgrade()
         {
@@ -211,6 +234,13 @@ impl Registry {
             self.shared().update(|state| state.drain(self.now()));
         }
         self.stopped()
+    }
+
+    /// Says that the current runtime, if there is one, is about to wait for the store.
+    pub(super) fn note_call(&self, now: Moment) {
+        if let Some(lender) = self.0.lender.as_ref().filter(|_| !self.is_inherited()) {
+            lender.note_call(Handle::try_current().ok(), now);
+        }
     }
 
     fn stopped(&self) -> impl Future<Output = ()> + use<> {

@@ -164,7 +164,9 @@ impl ClaimStatus {
     #[inline]
     pub fn body_started(&self, delay: Duration) {
         let millis = u32::try_from(delay.as_millis()).unwrap_or(u32::MAX);
-        self.body_delay.fetch_max(millis, Relaxed);
+        if millis > self.body_delay.load(Relaxed) {
+            self.body_delay.fetch_max(millis, Relaxed);
+        }
         self.bodies.fetch_add(1, Release);
     }
 

@@ -10,5 +10,6 @@ mod format;
 mod grace;
 mod hosted;
 mod restricted;
+mod runtimes;
 mod support;
 mod traffic;

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use dlock::Error;
+use dlock::{Client, Error};
 use dlock_tests::load::Load;
 use dlock_tests::proxy::Proxy;
+use dlock_tests::runtimes;
 use dlock_tests::servers::sql::{Engine, Setup, SqlServer};
 use futures_util::future::join_all;
 use sqlx::AssertSqlSafe;
@@ -190,4 +191,26 @@ pub async fn a_locked_row_only_delays_a_waiting_call(engine: Engine) {
     assert!(!waiting.is_finished());
     sqlx::raw_sql("COMMIT").execute(&mut other).await.unwrap();
     waiting.await.unwrap().unwrap().unlock().await.unwrap();
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_runtime_that_blocks_during_a_login_keeps_its_holds() {
+    let table = Table::new(Engine::Postgres);
+    let link = Proxy::start(table.server.port());
+    runtimes::on(&runtimes::one_thread(), async move {
+        let lease = Duration::from_secs(4);
+        let client = Client::connect(table.url_through(link.port()))
+            .await
+            .unwrap();
+        let kept = client.mutex("kept").lease(lease).lock().await.unwrap();
+        runtimes::borrow_driver(&client).await;
+        link.cut();
+        // The call connects again, and the runtime stops while the password is being hashed.
+        let call = tokio::spawn(client.mutex("next").lock());
+        sleep(Duration::from_millis(18)).await;
+        std::thread::sleep(lease);
+        assert!(kept.is_held() && !kept.confirmed_for().is_zero());
+        call.await.unwrap().unwrap().unlock().await.unwrap();
+    });
 }

@@ -19,6 +19,7 @@ mod login;
 mod names;
 mod node;
 mod script;
+mod socket;
 mod step;
 mod tls;
 mod transport;
@@ -93,6 +94,8 @@ impl Backend for Redis {
         Profile {
             keeps_values: has_one_primary_for_a_key,
             hands_over: has_one_primary_for_a_key,
+            // Redlock asks each server from a task of its own.
+            runs_anywhere: has_one_primary_for_a_key,
             ..Profile::new(512, 4)
         }
     }

@@ -3,6 +3,7 @@
 use tokio::net::TcpStream;
 
 use super::address::Address;
+use super::socket::MovableSocket;
 use crate::backend::tls::{self, Mode, Parameters};
 use crate::backend::{StoreError, StoreUrl};
 
@@ -45,8 +46,8 @@ impl Tls {
         &self,
         address: &Address,
         host: &str,
-        socket: TcpStream,
-    ) -> Result<tokio_rustls::client::TlsStream<TcpStream>, StoreError> {
+        socket: MovableSocket<TcpStream>,
+    ) -> Result<tokio_rustls::client::TlsStream<MovableSocket<TcpStream>>, StoreError> {
         let is_listed = self.listed.iter().any(|listed| listed == host);
         let other_names = if is_listed { &[][..] } else { &self.listed };
         let secured = self.connector.secure(socket, host, other_names).await;
@@ -64,7 +65,7 @@ impl Tls {
         &self,
         _: &Address,
         _: &str,
-        _: TcpStream,
+        _: MovableSocket<TcpStream>,
     ) -> Result<TcpStream, StoreError> {
         unreachable!("a URL with TLS is refused without the `tls` feature")
     }

@@ -1,20 +1,20 @@
 //! Sockets that are logged in, and requests that give up on silence.
 
-use std::future::pending;
 use std::sync::Arc;
 
-use futures_util::FutureExt;
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, Pipeline, RedisConnectionInfo, Value};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
+use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::address::Address;
-use super::errors;
 use super::login::{Auth, Login};
+use super::socket::MovableSocket;
 use super::tls::Tls;
+use super::{Shared, errors};
 use crate::backend::{REQUEST_TIMEOUT, StoreError};
 
 pub(super) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -31,6 +31,7 @@ pub(super) async fn dial(address: &Address, tls: Option<&Tls>) -> Result<Stream,
                 let socket = TcpStream::connect((host.as_str(), *port)).await;
                 let socket = socket.map_err(unreachable)?;
                 socket.set_nodelay(true).map_err(unreachable)?;
+                let socket = MovableSocket::new(socket);
                 match tls {
                     Some(tls) => Ok(Box::new(tls.secure(address, host, socket).await?) as Stream),
                     None => Ok(Box::new(socket) as Stream),
@@ -39,7 +40,7 @@ pub(super) async fn dial(address: &Address, tls: Option<&Tls>) -> Result<Stream,
             #[cfg(unix)]
             Address::Unix(path) => {
                 let socket = tokio::net::UnixStream::connect(path).await;
-                Ok(Box::new(socket.map_err(unreachable)?) as Stream)
+                Ok(Box::new(MovableSocket::new(socket.map_err(unreachable)?)) as Stream)
             }
             #[cfg(not(unix))]
             Address::Unix(_) => Err(StoreError::config("this system has no Unix sockets")),
@@ -62,44 +63,53 @@ pub(super) fn parse<T: FromRedisValue>(reply: Value) -> Result<T, StoreError> {
 #[derive(Clone)]
 pub(super) struct Connection {
     commands: MultiplexedConnection,
-    shared: Arc<(Address, AbortOnDropHandle<()>)>,
+    open: Arc<OpenConnection>,
+}
+
+struct OpenConnection {
+    address: Address,
+    _io: DropGuard,
+    _login_renewals: AbortOnDropHandle<()>,
 }
 
 impl Connection {
     /// `on_close` is called if the server or the network ends the connection.
     pub async fn open(
+        shared: &Shared,
         address: &Address,
-        tls: Option<&Tls>,
         login: &Login,
         on_close: impl FnOnce() + Send + 'static,
     ) -> Result<Self, StoreError> {
         let auth = login.auth().await?;
-        let stream = dial(address, tls).await?;
+        let stream = dial(address, shared.config.tls.as_ref()).await?;
         let silent_setup = RedisConnectionInfo::default().set_skip_set_lib_name();
         let config = AsyncConnectionConfig::new().set_response_timeout(None);
-        let (commands, driver) =
-            MultiplexedConnection::new_with_config(&silent_setup, stream, config)
-                .await
-                .map_err(|error| errors::unreachable(address, error))?;
+        let (commands, io) = MultiplexedConnection::new_with_config(&silent_setup, stream, config)
+            .await
+            .map_err(|error| errors::unreachable(address, error))?;
         let renewals = login.clone().renew(
             commands.clone(),
             auth.as_ref().and_then(|auth| auth.expires),
         );
-        let driver = AbortOnDropHandle::new(tokio::spawn(async {
-            tokio::select! {
-                () = driver => {}
-                () = renewals.then(|()| pending()) => {}
+        let dropped = CancellationToken::new();
+        let io = dropped.clone().run_until_cancelled_owned(io);
+        shared.context.spawn_on_driver(async {
+            if io.await.is_some() {
+                on_close();
             }
-            on_close();
-        }));
-        let shared = Arc::new((address.clone(), driver));
-        let connection = Self { commands, shared };
+        });
+        let open = Arc::new(OpenConnection {
+            address: address.clone(),
+            _io: dropped.drop_guard(),
+            _login_renewals: AbortOnDropHandle::new(tokio::spawn(renewals)),
+        });
+        let connection = Self { commands, open };
         connection.log_in(login, auth).await?;
         Ok(connection)
     }
 
     pub fn address(&self) -> &Address {
-        &self.shared.0
+        &self.open.address
     }
 
     /// One reply for each command, the server's errors among them.

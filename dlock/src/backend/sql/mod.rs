@@ -90,6 +90,8 @@ impl Backend for SqlBackend {
         Profile {
             keeps_values: true,
             hands_over: true,
+            // Each request to SQLite looks at its files, which can block.
+            runs_anywhere: !is_file,
             ..Profile::new(256, if is_file { 1 } else { 2 })
         }
     }

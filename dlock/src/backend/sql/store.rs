@@ -80,7 +80,7 @@ impl SqlStore {
 
     #[cfg(feature = "postgres")]
     pub fn postgres(&self) -> Option<&super::driver::Postgres> {
-        match &self.driver.target {
+        match &*self.driver.target {
             super::driver::Target::Postgres(server) => Some(server),
             #[allow(unreachable_patterns, reason = "the others depend on features")]
             _ => None,

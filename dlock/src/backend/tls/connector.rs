@@ -8,7 +8,7 @@ use rustls::client::danger::ServerCertVerifier;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::{CertificateError, ClientConfig, Error, RootCertStore};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
@@ -86,12 +86,12 @@ impl Connector {
     /// Secures a socket to `host`. Its certificate may be for one of `other_names` instead.
     ///
     /// A certificate that either side refuses is an error of kind `InvalidData`.
-    pub async fn secure(
+    pub async fn secure<S: AsyncRead + AsyncWrite + Unpin>(
         &self,
-        socket: TcpStream,
+        socket: S,
         host: &str,
         other_names: &[String],
-    ) -> io::Result<TlsStream<TcpStream>> {
+    ) -> io::Result<TlsStream<S>> {
         let mut names: Vec<_> = match &self.server_name {
             Some(name) => vec![name.clone()],
             None => std::iter::once(host)

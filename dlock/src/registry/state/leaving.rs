@@ -11,9 +11,6 @@ use crate::registry::answer::{Answer, Caller};
 use crate::registry::status::ClaimStatus;
 use crate::{Error, LossReason};
 
-/// How long a release that nobody is known to wait for may wait to share a request.
-const COMPANY_WAIT: Duration = Duration::from_micros(500);
-
 impl RegistryState {
     /// Takes a caller out of the queue, or ends its hold. `caller` hears when the store has confirmed that.
     pub fn leave(
@@ -174,7 +171,7 @@ impl RegistryState {
         let send_at = self.send_at;
         self.advance(queue, now);
         if can_wait {
-            self.send_at = send_at.min(now + COMPANY_WAIT);
+            self.send_at = send_at.min(self.company.wait_until(now));
         }
     }
 

@@ -5,6 +5,7 @@
 //! ([`timers`]). After any change to a key's queue, [`RegistryState::advance`] works out what it does next.
 
 mod arena;
+mod company;
 mod epochs;
 mod events;
 mod holding;
@@ -26,6 +27,7 @@ use hashbrown::HashTable;
 use smallvec::SmallVec;
 
 use self::arena::{Arena, Id, List, WeakId};
+use self::company::Company;
 pub(super) use self::epochs::EpochCheck;
 use self::epochs::Epochs;
 pub(super) use self::records::Leaving;
@@ -72,6 +74,7 @@ pub(super) struct RegistryState {
     last_settled: Moment,
     /// Whatever is ready to be sent may wait for company until then.
     send_at: Moment,
+    company: Company,
     /// How long the last batch that succeeded took.
     round_trip: Option<Duration>,
     /// How many callers hold a key or wait for their result to be kept, leaders apart.
@@ -150,6 +153,7 @@ impl RegistryState {
             last_sent: Moment::ZERO,
             last_settled: Moment::ZERO,
             send_at: Moment::NEVER,
+            company: Company::default(),
             round_trip: None,
             working: 0,
             releasing: 0,

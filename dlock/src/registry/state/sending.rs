@@ -34,6 +34,19 @@ impl RegistryState {
             .min(self.epochs.next_check())
     }
 
+    /// Whether a request is under way, or something is overdue.
+    pub fn is_busy(&self, now: Moment) -> bool {
+        self.batches_in_flight > 0 || self.next_work() <= now
+    }
+
+    /// Since when requests have been under way with nothing sent or answered.
+    pub fn waiting_since(&self) -> Moment {
+        match self.batches_in_flight {
+            0 => Moment::NEVER,
+            _ => self.last_sent.max(self.last_settled),
+        }
+    }
+
     /// Takes what is due, up to its [`share`](Self::share). An idle store is never kept waiting for more.
     pub fn next_batch(&mut self, now: Moment) -> Option<(Batch, Receipt)> {
         if self.next_send() > now {

@@ -63,6 +63,7 @@ impl RegistryState {
                 .answer(caller, Error::closed(Some(&status.key)));
             return None;
         }
+        self.company.note_call(now);
         let queue = self.queue_for(&status.key);
         let overtime = LEAST_OVERTIME.max(2 * self.round_trip.unwrap_or_default());
         let give_up_at = |until: Moment| (until + overtime).max(now + LEAST_PATIENCE);

@@ -173,8 +173,7 @@ impl Sentinels {
             Ok((connection.ask(questions).await?, connection))
         };
         let mut over_new = pin!(async {
-            let tls = self.shared.config.tls.as_ref();
-            over(Connection::open(sentinel, tls, &self.login, || ()).await?).await
+            over(Connection::open(&self.shared, sentinel, &self.login, || ()).await?).await
         });
         let Some(kept) = locked(&self.roster).connections.remove(sentinel) else {
             return over_new.await;

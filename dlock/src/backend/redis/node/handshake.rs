@@ -116,8 +116,7 @@ fn confine_to_one_slot(shared: &Shared, address: &Address) -> Result<(), StoreEr
 
 /// Tells a proxy that lacks `INFO` from a connection that broke by chance.
 async fn hangs_up_on_info(shared: &Shared, address: &Address) -> bool {
-    let config = &shared.config;
-    match Connection::open(address, config.tls.as_ref(), &config.login, || {}).await {
+    match Connection::open(shared, address, &shared.config.login, || {}).await {
         Ok(connection) => {
             connection.ask([command(&["PING"])]).await.is_ok()
                 && connection.ask([command(&["INFO"])]).await.is_err()

@@ -13,7 +13,7 @@ use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::session::Liveness;
+use super::liveness::Liveness;
 use crate::backend::redis::config::Address;
 use crate::backend::redis::script::record;
 use crate::backend::redis::transport::{self, command};

@@ -4,6 +4,7 @@ mod check;
 mod facts;
 mod handshake;
 mod listener;
+mod liveness;
 mod marker;
 mod replicas;
 mod session;

@@ -5,13 +5,11 @@
 
 use std::time::{Duration, Instant};
 
-use redis::{Cmd, Value};
+use redis::Cmd;
 
 use super::facts::ReplicaCounts;
-use super::session::Session;
 use crate::backend::StoreError;
 use crate::backend::redis::transport::{Connection, command};
-use crate::backend::redis::{Gap, errors, locked};
 
 /// `WAIT` stalls its connection, so all the batches in flight must fit in one request's time-out.
 const WAIT_MILLIS: u32 = 400;
@@ -26,7 +24,7 @@ pub(super) struct Replicas {
     pub may_go_alone: bool,
     /// How many kept up when some did not, and when that was.
     keeping_up: Option<(usize, Instant)>,
-    can_wait: bool,
+    pub can_wait: bool,
     last: Acks,
 }
 
@@ -74,19 +72,19 @@ impl Replicas {
     }
 
     /// The fewest that must acknowledge a write.
-    fn required(&self) -> usize {
+    pub fn required(&self) -> usize {
         match self.may_go_alone {
             true => self.pinned.unwrap_or(0),
             false => self.required_without_supervisor(),
         }
     }
 
-    fn required_without_supervisor(&self) -> usize {
+    pub fn required_without_supervisor(&self) -> usize {
         let needs_one = self.can_wait && self.counts.connected > 0;
         self.pinned.unwrap_or(needs_one.into())
     }
 
-    fn record(&mut self, confirmed: usize, awaited: usize) -> Acks {
+    pub fn record(&mut self, confirmed: usize, awaited: usize) -> Acks {
         if confirmed < awaited {
             self.keeping_up = Some((confirmed, Instant::now()));
         }
@@ -114,59 +112,4 @@ pub(super) async fn probe(connection: &Connection) -> Result<ReplicaCounts, Stor
         connected: connection.expect(reply).unwrap_or(0),
         silent: 0,
     })
-}
-
-impl Session {
-    /// The fewest replicas that must acknowledge a write now, unless a supervisor vouches for the primary.
-    pub fn required_replicas(&self) -> usize {
-        locked(&self.replicas).required_without_supervisor()
-    }
-
-    /// Judges the reply to a `WAIT` for `awaited` replicas. The outer error makes the session unfit.
-    pub(super) async fn confirm(
-        &self,
-        mut awaited: usize,
-        mut reply: Option<Value>,
-    ) -> Result<Result<Acks, StoreError>, StoreError> {
-        let address = self.connection.address();
-        if reply.is_none() {
-            // The facts that came with this very write may show a first replica.
-            awaited = locked(&self.replicas).to_wait_for();
-            if awaited > 0 {
-                reply = self
-                    .connection
-                    .ask([wait_command(awaited)])
-                    .await?
-                    .into_iter()
-                    .next();
-            }
-        }
-        let confirmed = match reply {
-            None => 0,
-            Some(Value::ServerError(error)) if errors::is_forbidden(&errors::text_of(&error)) => {
-                if self.shared.config.replicas.is_some() {
-                    return Ok(Err(StoreError::config(format!(
-                        "the URL's `replicas` needs WAIT, which Redis at {address} refuses"
-                    ))));
-                }
-                self.shared.warn_once(Gap::Wait);
-                locked(&self.replicas).can_wait = false;
-                0
-            }
-            Some(reply) => self.connection.expect(reply)?,
-        };
-        if confirmed < awaited {
-            // A replica that has left is no reason to stop.
-            let [info] = self.connection.ask([command(&["INFO"])]).await?;
-            self.learn(&info)?;
-        }
-        let mut replicas = locked(&self.replicas);
-        let required = replicas.required();
-        Ok(match confirmed < required {
-            true => Err(StoreError::unavailable(format!(
-                "{confirmed} replicas of Redis at {address} confirmed the write, and {required} must"
-            ))),
-            false => Ok(replicas.record(confirmed, awaited)),
-        })
-    }
 }

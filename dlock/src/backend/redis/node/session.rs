@@ -1,6 +1,5 @@
 //! One life of the connections to a server, from the handshake to the first failure.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -10,14 +9,15 @@ use super::Delivery;
 use super::facts::{Facts, ReplicaCounts};
 use super::handshake::{self, Abilities};
 use super::listener::Listener;
+use super::liveness::Liveness;
 use super::marker::MarkerWatch;
 use super::replicas::{self, Acks, Replicas};
+use crate::backend::StoreError;
 use crate::backend::redis::config::Address;
 use crate::backend::redis::script::{Call, KeyAccess, MarkerCheck, ServerHints};
 use crate::backend::redis::step::{Outcome, Step};
 use crate::backend::redis::transport::{Connection, command};
-use crate::backend::redis::{Shared, locked};
-use crate::backend::{Context, StoreError};
+use crate::backend::redis::{Gap, Shared, errors, locked};
 
 /// How long what `INFO` said is relied on. It is asked again only along with other work.
 const FACTS_LIFETIME: Duration = Duration::from_secs(1);
@@ -51,21 +51,6 @@ pub(super) struct Performed {
     clock_jumped: bool,
 }
 
-/// Lets the tasks of a session end it.
-pub(super) struct Liveness {
-    is_alive: AtomicBool,
-    context: Context,
-}
-
-impl Liveness {
-    /// Holders then confirm their holds, and waiters their places, on a new session.
-    pub fn end(&self) {
-        if self.is_alive.swap(false, Relaxed) {
-            self.context.reconnected();
-        }
-    }
-}
-
 impl Session {
     pub(super) async fn open(
         shared: &Arc<Shared>,
@@ -74,16 +59,12 @@ impl Session {
         marker_slot: Option<usize>,
     ) -> Result<Self, StoreError> {
         let config = &shared.config;
-        let liveness = Arc::new(Liveness {
-            is_alive: AtomicBool::new(false),
-            context: shared.context.clone(),
-        });
+        let liveness = Arc::new(Liveness::new(shared.context.clone()));
         let on_close = {
             let liveness = liveness.clone();
             move || liveness.end()
         };
-        let connection =
-            Connection::open(address, config.tls.as_ref(), &config.login, on_close).await?;
+        let connection = Connection::open(shared, address, &shared.config.login, on_close).await?;
         let Abilities {
             facts,
             is_clustered,
@@ -99,7 +80,7 @@ impl Session {
         }
         let has_own_slots = access == KeyAccess::OwnSlots;
         let stem = config.names.stem(if has_own_slots { node_id } else { "" });
-        liveness.is_alive.store(true, Relaxed);
+        liveness.begin();
         let opened = Instant::now();
         Ok(Self {
             listener: Listener::start(shared, address, &stem, is_clustered, &liveness),
@@ -121,7 +102,7 @@ impl Session {
     }
 
     pub fn is_alive(&self) -> bool {
-        self.liveness.is_alive.load(Relaxed)
+        self.liveness.is_alive()
     }
 
     /// Leaves later calls to a new session. Those under way finish on this one.
@@ -252,6 +233,59 @@ impl Session {
                 clock_jumped,
             });
         }
+    }
+
+    /// The fewest replicas that must acknowledge a write now, unless a supervisor vouches for the primary.
+    pub fn required_replicas(&self) -> usize {
+        locked(&self.replicas).required_without_supervisor()
+    }
+
+    /// Judges the reply to a `WAIT` for `awaited` replicas. The outer error makes the session unfit.
+    async fn confirm(
+        &self,
+        mut awaited: usize,
+        mut reply: Option<Value>,
+    ) -> Result<Result<Acks, StoreError>, StoreError> {
+        let address = self.connection.address();
+        if reply.is_none() {
+            // The facts that came with this very write may show a first replica.
+            awaited = locked(&self.replicas).to_wait_for();
+            if awaited > 0 {
+                reply = self
+                    .connection
+                    .ask([replicas::wait_command(awaited)])
+                    .await?
+                    .into_iter()
+                    .next();
+            }
+        }
+        let confirmed = match reply {
+            None => 0,
+            Some(Value::ServerError(error)) if errors::is_forbidden(&errors::text_of(&error)) => {
+                if self.shared.config.replicas.is_some() {
+                    return Ok(Err(StoreError::config(format!(
+                        "the URL's `replicas` needs WAIT, which Redis at {address} refuses"
+                    ))));
+                }
+                self.shared.warn_once(Gap::Wait);
+                locked(&self.replicas).can_wait = false;
+                0
+            }
+            Some(reply) => self.connection.expect(reply)?,
+        };
+        if confirmed < awaited {
+            // A replica that has left is no reason to stop.
+            let [info] = self.connection.ask([command(&["INFO"])]).await?;
+            self.learn(&info)?;
+        }
+        let mut replicas = locked(&self.replicas);
+        let required = replicas.required();
+        Ok(match confirmed < required {
+            true => Err(StoreError::unavailable(format!(
+                "{confirmed} replicas of Redis at {address} confirmed the write, and {required} must"
+            ))),
+            false => Ok(replicas.record(confirmed, awaited)),
+        })
     }
 
     /// Takes in a reply to `INFO`.

@@ -10,7 +10,7 @@ end
 local function kept_value(lock)
   if state_of(lock.value) ~= DONE then return NO end
   write_nothing(lock.name)
-  return { 'kept', sub(lock.value, find(lock.value, '\n', 1, true) + 1) }
+  return sub(lock.value, find(lock.value, '\n', 1, true) + 1)
 end
 
 -- When a hold in this mode will fit, if nothing live is in its way, or -1. A large group is not read for it.

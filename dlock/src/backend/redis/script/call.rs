@@ -74,7 +74,13 @@ impl Call<'_> {
 
         let is_about_a_hold =
             |step: &&Step| matches!(step.task.action, Action::Release | Action::Renew);
-        command.arg(if self.is_lone(steps) { "lone" } else { "" });
+        command.arg(match self.marker {
+            MarkerCheck::Expect(marker) if self.is_lone(steps) => match marker.has_ledger() {
+                true => "ledger",
+                false => "lone",
+            },
+            _ => "",
+        });
         command.arg(steps.len());
         command.arg(steps.iter().take_while(is_about_a_hold).count());
         command.arg(match self.marker {
@@ -116,13 +122,10 @@ impl Call<'_> {
             return false;
         };
         let is_release = |step: &Step| shortcut(&step.task) == 'd';
-        // The key of a `once` often has a value, which is not worth reading twice.
-        let is_acquire = shortcut(&last.task) == 'a' && last.task.detail == Detail::None;
-        matches!(self.marker, MarkerCheck::Expect(marker) if !marker.has_ledger())
-            && self.access == KeyAccess::Any
+        self.access == KeyAccess::Any
             && self.proposal == 0
             && others.iter().all(is_release)
-            && (is_acquire || is_release(last))
+            && matches!(shortcut(&last.task), 'a' | 'd')
     }
 
     /// The marker comes first, so a proxy that routes a script by its first key sends all of them to one server.
@@ -243,7 +246,8 @@ fn write_task(task: &Task, text: &mut String) {
 fn shortcut(task: &Task) -> char {
     match (task.action, &task.detail) {
         _ if task.mode != Mode::Exclusive => '-',
-        (Action::Try | Action::Wait, Detail::None | Detail::Once) => 'a',
+        (Action::Try | Action::Wait, Detail::None) => 'a',
+        (Action::Try | Action::Wait, Detail::Once) => 'o',
         (Action::Release, Detail::None) => 'd',
         (Action::Renew, _) if !task.duration.is_zero() => 'r',
         _ => '-',

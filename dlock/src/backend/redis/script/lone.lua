@@ -11,6 +11,10 @@ if ARGV[1] ~= '' then
   end
 
   local lock = KEYS[last_release + 1]
+  local ledger = ARGV[1] == 'ledger' and KEYS[1] .. ':holds'
+  if can_finish and ledger then
+    can_finish = call('HGET', ledger, '') == '1' and not (lock and call('HGET', ledger, lock))
+  end
   if can_finish and lock then
     local time, counter = redis.pcall('TIME'), tonumber(values[2])
     can_finish = false
@@ -22,7 +26,11 @@ if ARGV[1] ~= '' then
       local hold = string.format('%s%d:%d:', ARGV[last_release + 5], fence, micros / 1000)
       if fence <= top and #hold == 70 then
         call('SET', KEYS[2], string.format('%d', top))
-        can_finish = call('SET', lock, hold .. ARGV[#ARGV], 'NX', 'PX', ARGV[#ARGV - 1])
+        hold = hold .. ARGV[#ARGV]
+        can_finish = call('SET', lock, hold, 'NX', 'PX', ARGV[#ARGV - 1])
+        if can_finish and ledger then
+          call('HSET', ledger, lock, string.format('%d', micros / 1000 + ARGV[#ARGV - 1]), '\255' .. lock, hold)
+        end
         reply = fence == micros and fence or { fence, top - fence, micros / 1000 }
       end
     end
@@ -30,6 +38,7 @@ if ARGV[1] ~= '' then
 
   if can_finish then
     if last_release > 2 then call('DEL', unpack(KEYS, 3, last_release)) end
+    for index = 3, ledger and last_release or 0 do call('HDEL', ledger, KEYS[index], '\255' .. KEYS[index]) end
     return reply
   end
 end

@@ -122,6 +122,10 @@ impl Call<'_> {
     ) -> Result<Outcome, StoreError> {
         let items = &mut match outcome {
             Value::Int(0) => return Ok(Outcome::Missing),
+            Value::BulkString(value) => {
+                let value = str::from_utf8(&value).map_err(|_| errors::unexpected_reply())?;
+                return Ok(Outcome::Kept(value.into()));
+            }
             Value::Array(items) => items.into_iter(),
             _ => return Err(errors::unexpected_reply()),
         };
@@ -132,7 +136,6 @@ impl Call<'_> {
             }),
             ("busy", _) => Outcome::Busy(self.decode_refusal(items)?),
             ("grace", _) => Outcome::InGrace(Duration::from_millis(next(items)?)),
-            ("kept", _) => Outcome::Kept(next::<String>(items)?.into()),
             ("forced", _) => {
                 let removed = next(items)?;
                 Outcome::Forced(Forced::new(removed, Duration::from_millis(next(items)?)))

@@ -2,7 +2,7 @@
 -- only for the lines that it runs, so a call that returns early costs what a tiny script does.
 --
 -- KEYS     the marker, the fence counter and each step's lock. A strict server is told the other keys too.
--- ARGV     'lone' if `lone.lua` may try the call, or '',
+-- ARGV     'lone' if `lone.lua` may try the call, 'ledger' if it must keep that too, or '',
 --          the number of steps, and how many of the first are about a hold that exists,
 --          the marker that the client expects, '' to have it verified, or '-' to use none,
 --          '<flags> <grace> <proposed fence> <database> <run id>', with the flags that `call.rs` lists,
@@ -12,7 +12,8 @@
 --          for each run of steps that differ only in name and id: its last step,
 --          '<shortcut> <action> <mode> <fence> <ticket> <option>', milliseconds, and the text to store.
 -- Returns  a fence, its spares, the time, and then an index and an outcome for each step that did not simply
---          succeed, or was granted another fence. Index 0 has the marker, if it was verified.
+--          succeed, or was granted another fence. An outcome that is a string is a kept value.
+--          Index 0 has the marker, if it was verified.
 --          `lone.lua` may return only a fence that is the time and has all its spares, or 0 if it has none.
 
 local ARGV, call, try = ARGV, redis.call, redis.pcall

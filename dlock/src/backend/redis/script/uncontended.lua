@@ -7,13 +7,26 @@ do
   for run = first_run, #ARGV, RUN_LENGTH do
     local last, shortcut, millis = ARGV[run] + 0, sub(ARGV[run + 1], 1, 1), ARGV[run + 2]
 
-    if shortcut == 'a' and grace_left == 0 and not marker_error then
+    if (shortcut == 'a' or shortcut == 'o') and grace_left == 0 and not marker_error then
       read_clock()
       local text, drawn, range = ARGV[run + 3], false, nil
       if not clustered then drawn, range = pcall(draw_fences, names[2]) end
+      -- The key of a `once` often has a kept value. Drawing fences was a write, so WAIT vouches for it.
+      local kept = {}
+      if shortcut == 'o' and drawn then
+        local stored, length = call('MGET', unpack(names, LOCKS + first, LOCKS + last)), #reply
+        for step = first, last do
+          local hold = stored[step - first + 1]
+          local _, before_value = find(hold or '', '^dlock:%x+%*[^\n]*\n')
+          if before_value then
+            kept[step], length = true, length + 2
+            reply[length - 1], reply[length] = step, sub(hold, before_value + 1)
+          end
+        end
+      end
       -- Taking many locks at once costs less for each than a SET with its options. A lock is never written
       -- unless it can then be given its expiry, which is tried on a name that no key has.
-      local expiry = drawn and last - first >= 8 and not ledger and digits(now + millis)
+      local expiry = drawn and last - first >= 8 and not ledger and not next(kept) and digits(now + millis)
       if expiry and try('PEXPIREAT', names[2] .. ':none', expiry) == 0 then
         local details, holds, length = range[3] .. text, {}, 0
         for step = first, last do
@@ -28,10 +41,11 @@ do
       for step = first, last do
         if clustered then drawn, range = pcall(draw_fences, ARGV[IDS + count + step] .. 'fence') end
         local name = names[LOCKS + step]
-        local hold = drawn and not (ledger and call('HGET', ledger, name)) and ARGV[IDS + step] .. range[3] .. text
+        local may_take = drawn and not kept[step] and not (ledger and call('HGET', ledger, name))
+        local hold = may_take and ARGV[IDS + step] .. range[3] .. text
         local set = hold and try('SET', name, hold, 'NX', 'PX', millis)
         if not (set and set.ok) then
-          left[step] = true
+          left[step] = not kept[step] or nil
         else
           if ledger then call('HSET', ledger, name, digits(now + millis), '\255' .. name, hold) end
           if reply[1] == 0 then reply[1], reply[2] = range[1], range[2] end

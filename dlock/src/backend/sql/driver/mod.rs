@@ -12,12 +12,13 @@ mod file;
 mod target;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
 
 #[cfg(feature = "postgres")]
 pub use self::connect::Postgres;
@@ -39,7 +40,7 @@ const END_ABANDONED_SESSIONS: &str = "SELECT pg_terminate_backend(pid) FROM pg_s
 
 pub struct Driver {
     pub table: Table,
-    pub target: Target,
+    pub target: Arc<Target>,
     shortcut: Shortcut,
     /// Whether new connections are opened as sessions of their own.
     own_sessions: AtomicBool,
@@ -62,7 +63,7 @@ impl Driver {
             shortcut: Shortcut::new(&table),
             own_sessions: AtomicBool::new(false),
             table,
-            target,
+            target: Arc::new(target),
             idle: Mutex::default(),
             side: Semaphore::new(1),
             urgent: Semaphore::new(1),
@@ -275,7 +276,13 @@ impl Driver {
 
     async fn open(&self) -> Result<Connection, Failure> {
         let own_session = self.own_sessions.load(Relaxed);
-        let opened = (self.connecting(Connection::open(&self.target, own_session))).await;
+        // A task runs on the client's own thread. A login computes, reads files and yields, none of which
+        // may happen on a caller's runtime.
+        let target = self.target.clone();
+        let task = tokio::spawn(async move { Connection::open(&target, own_session).await });
+        let task = AbortOnDropHandle::new(task);
+        let opening = async { task.await.unwrap_or(Err(sqlx::Error::WorkerCrashed)) };
+        let opened = self.connecting(opening).await;
         // Something else may stand at that address now.
         if own_session && !matches!(&opened, Ok(opened) if opened.ability == Ability::Prepared) {
             self.own_sessions.store(false, Relaxed);

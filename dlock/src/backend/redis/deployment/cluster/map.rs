@@ -8,10 +8,10 @@ use futures_util::stream::FuturesUnordered;
 use redis::Value;
 use tokio::time::{sleep, timeout};
 
-use crate::backend::redis::config::{Address, Config};
+use crate::backend::redis::config::Address;
 use crate::backend::redis::deployment::most_telling;
-use crate::backend::redis::errors;
 use crate::backend::redis::transport::{Connection, command, parse};
+use crate::backend::redis::{Shared, errors};
 use crate::backend::{CONNECT_TIMEOUT, StoreError};
 
 /// How long a node has to answer before the next is asked too.
@@ -36,13 +36,13 @@ pub(super) struct Range {
 
 impl SlotMap {
     /// Takes the first answer from any of `sources`.
-    pub async fn fetch(config: &Config, sources: &[Address]) -> Result<Self, StoreError> {
+    pub async fn fetch(shared: &Shared, sources: &[Address]) -> Result<Self, StoreError> {
         let mut sources = sources.iter();
         let mut asking = FuturesUnordered::new();
         let mut failures = Vec::new();
         let search = async {
             loop {
-                asking.extend(sources.next().map(|source| Self::ask(config, source)));
+                asking.extend(sources.next().map(|source| Self::ask(shared, source)));
                 tokio::select! {
                     answer = asking.next() => match answer? {
                         Ok(map) => return Some(map),
@@ -64,9 +64,8 @@ impl SlotMap {
             .collect()
     }
 
-    async fn ask(config: &Config, source: &Address) -> Result<Self, StoreError> {
-        let connection =
-            Connection::open(source, config.tls.as_ref(), &config.login, || ()).await?;
+    async fn ask(shared: &Shared, source: &Address) -> Result<Self, StoreError> {
+        let connection = Connection::open(shared, source, &shared.config.login, || ()).await?;
         Self::read(&connection).await
     }
 

@@ -57,7 +57,7 @@ impl Cluster {
         shared: &Arc<Shared>,
         seeds: Vec<Address>,
     ) -> Result<Arc<Self>, StoreError> {
-        let map = SlotMap::fetch(&shared.config, &seeds).await?;
+        let map = SlotMap::fetch(shared, &seeds).await?;
         let cluster = Arc::new(Self {
             shared: shared.clone(),
             seeds,
@@ -142,7 +142,7 @@ impl Cluster {
         let known = primaries.chain(&routes.map.replicas).chain(&self.seeds);
         let mut sources: Vec<_> = known.cloned().collect();
         fastrand::shuffle(&mut sources);
-        if let Ok(map) = SlotMap::fetch(&self.shared.config, &sources).await
+        if let Ok(map) = SlotMap::fetch(&self.shared, &sources).await
             && self.adopt(map)
         {
             self.shared.context.reconnected();
