@@ -35,6 +35,7 @@ fn busy_keys_are_split_in_two_batches_or_in_three_if_the_store_is_far() {
                 Vec::from_iter(batches.iter().map(|it| it.batch.len())),
                 expected
             );
+            rig.pass(round_trip);
             batches.into_iter().for_each(|sent| rig.reply(sent, busy()));
         }
     }
