@@ -3,6 +3,7 @@
 use dlock::conformance::{Difference, Store, compare_with_rules};
 use dlock_tests::record_store::{Abilities, TestRecords};
 use dlock_tests::servers::ensemble::{Ensemble, Setup};
+use dlock_tests::servers::kubernetes::Kubernetes;
 use dlock_tests::servers::mongodb::MongoDb;
 use dlock_tests::servers::object::{ObjectServer, Service};
 use dlock_tests::servers::redis::{RedisConfig, RedisServer, RedlockNodes, with_parameters};
@@ -109,6 +110,13 @@ fn azurite() {
 #[ignore = "needs MongoDB"]
 fn mongodb() {
     compare(&MongoDb::start(Setup::SINGLE).url());
+}
+
+#[test]
+#[ignore = "needs kube-apiserver"]
+fn kubernetes() {
+    let cluster = Kubernetes::start(Setup::SINGLE);
+    compare(&(cluster.url() + "&qps=1000"));
 }
 
 #[test]

@@ -35,6 +35,8 @@ pub enum Backend {
     Mysql,
     /// A SQLite file.
     Sqlite,
+    /// A Kubernetes API server on three etcd members.
+    Kubernetes,
     /// Three etcd members.
     Etcd,
     /// Three ZooKeeper members.
@@ -79,7 +81,10 @@ impl Backend {
     /// Whether clients judge expiry, with no grace period. Their wall clocks are then set hours apart.
     pub(super) fn is_record_store(self) -> bool {
         use Backend::*;
-        matches!(self, Minio | Seaweedfs | Azurite | Mongodb | Mongod)
+        matches!(
+            self,
+            Kubernetes | Minio | Seaweedfs | Azurite | Mongodb | Mongod
+        )
     }
 
     pub(super) fn link_faults(self) -> &'static [LinkFault] {

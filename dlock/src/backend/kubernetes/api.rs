@@ -112,10 +112,10 @@ impl Api {
         }
     }
 
-    /// Reports each Lease of the namespace, and then each write, for a few minutes.
-    pub async fn watch(&self, report: impl Fn(Lease)) -> Result<(), StoreError> {
+    /// Reports each write to a Lease of the namespace after the resource version `since`, for a few minutes.
+    pub async fn watch(&self, since: &str, report: impl Fn(Lease)) -> Result<(), StoreError> {
         let connection = self.unpaused_connection().await?;
-        let request = connection.leases().watch(&WatchParams::default(), "0");
+        let request = connection.leases().watch(&WatchParams::default(), since);
         let request = request.map_err(malformed)?;
         let watch = async {
             let mut events = pin!(connection.client.request_events(request).await?);

@@ -12,6 +12,7 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use kube::api::{DeleteParams, GetParams, ListParams, ObjectList, PostParams, Preconditions};
+use tokio::time::timeout;
 
 use self::api::Api;
 use self::lease::Lease;
@@ -21,7 +22,7 @@ use super::record::{
     Changes, Cleanup, Draft, Record, RecordBackend, RecordPage, RecordStore, Version,
 };
 use super::url::invalid;
-use super::{Backend, Context, StoreError, StoreUrl, async_trait};
+use super::{Backend, Context, REQUEST_TIMEOUT, StoreError, StoreUrl, async_trait};
 use crate::info::Finding;
 
 /// The kubelet's own rate.
@@ -92,6 +93,11 @@ impl RecordStore for Kubernetes {
     /// A `resourceVersion` may be a number of any size, so it cannot be the fence.
     fn cleanup(&self) -> Cleanup {
         Cleanup::FloorRecord
+    }
+
+    /// Each request in flight takes a connection, and too many at once would all time out on a busy server.
+    fn batch_size(&self) -> usize {
+        8
     }
 
     fn rate_limit(&self) -> Option<NonZeroU32> {
@@ -182,18 +188,26 @@ impl RecordStore for Kubernetes {
     }
 
     async fn watch(&self, changes: &Changes) -> Result<(), StoreError> {
+        // With no version to start from, the server would first send every Lease.
+        let first = ListParams::default().limit(1);
+        let reply = self
+            .api
+            .call::<ObjectList<Lease>>("list", |leases| leases.list(&first));
+        let reply = timeout(REQUEST_TIMEOUT, reply).await;
+        let reply = reply.map_err(|_| StoreError::timed_out())??;
+        let now = reply.and_then(|reply| reply.body.metadata.resource_version);
         let report = |lease: Lease| {
             if let (Some(key), Ok(record)) = (self.key_of(&lease), lease::record(lease, None)) {
                 changes.written(&key, record);
             }
         };
-        self.api.watch(report).await
+        self.api.watch(&now.unwrap_or_default(), report).await
     }
 
     async fn check(&self) -> Result<Vec<Finding>, StoreError> {
         let mut findings = Vec::new();
         for (verb, without) in [
-            ("list", "nothing can be listed, and unused Leases stay"),
+            ("list", "nothing can be listed, watched or swept"),
             ("watch", "waiters must poll"),
             ("delete", "unused Leases stay"),
         ] {

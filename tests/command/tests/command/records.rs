@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use dlock_tests::process::Signal;
 use dlock_tests::servers::ensemble::{Ensemble, Setup};
+use dlock_tests::servers::kubernetes::Kubernetes;
 use dlock_tests::servers::mongodb::MongoDb;
 use dlock_tests::servers::object::{ObjectServer, Service};
 
@@ -44,4 +45,10 @@ fn on_azure() {
 #[ignore = "needs MongoDB"]
 fn on_mongodb() {
     one_try_gets_past_a_dead_holder(&MongoDb::start(Setup::SINGLE).url());
+}
+
+#[test]
+#[ignore = "needs kube-apiserver"]
+fn on_kubernetes() {
+    one_try_gets_past_a_dead_holder(&Kubernetes::start(Setup::SINGLE).url());
 }

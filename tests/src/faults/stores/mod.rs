@@ -1,6 +1,7 @@
 //! The deployments, and how each of them is broken and mended.
 
 mod consensus;
+mod kubernetes;
 mod mongodb;
 mod object;
 mod redis;
@@ -21,6 +22,7 @@ use crate::process::Server;
 use crate::proxy::Direction;
 use crate::servers::ensemble::{Ensemble, Setup};
 use crate::servers::etcd::Etcd;
+use crate::servers::kubernetes::Kubernetes;
 use crate::servers::mongodb::{MongoDb, Standalone};
 use crate::servers::object::Service;
 use crate::servers::sql::Engine;
@@ -103,6 +105,7 @@ pub fn start(backend: Backend) -> Box<dyn Store> {
         Backend::Pgbouncer => Box::new(Database::start(Engine::PgBouncer)),
         Backend::Mysql => Box::new(Database::start(Engine::MySql)),
         Backend::Sqlite => Box::new(Database::start(Engine::Sqlite)),
+        Backend::Kubernetes => Box::new(Kubernetes::start(Setup::THREE)),
         Backend::Etcd => Box::new(Etcd::start(Setup::THREE)),
         Backend::Zookeeper => Box::new(ZooKeeper::start(Setup::THREE)),
         Backend::Minio => Box::new(Bucket::start(Service::Minio, &[Crash, Freeze])),
