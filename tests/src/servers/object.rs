@@ -175,6 +175,8 @@ fn seaweedfs(server: &Server, port: u16) -> Command {
     server.write("s3.json", identities.to_string());
     let mut command = server.command(find_program("weed"));
     command
+        // A new server takes seconds over each volume, and would make seven at once.
+        .env("WEED_MASTER_VOLUME_GROWTH_COPY_1", "1")
         .args(["server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"])
         .args(["-master.telemetry=false", "-master.peers=none"])
         .args(["-master.volumeSizeLimitMB=64", "-volume.max=32"])

@@ -91,14 +91,39 @@ impl Transport {
         };
         let response = HttpService::call(&*pending.pool, request).await?;
         pending.unanswered_since = None;
+        // MinIO closes the connection after a failed condition, and does not say that it will.
+        let is_minio = (response.headers().get("server")).is_some_and(|name| name == "MinIO");
+        if response.status() == 412 && is_minio {
+            pending.retire_pool();
+        }
         Ok(response)
+    }
+
+    /// Repeats a request whose connection turns out to be closed.
+    async fn send_twice(&self, request: &HttpRequest) -> Result<HttpResponse, HttpError> {
+        use HttpErrorKind::{Interrupted, Request};
+        match self.send(request.clone()).await {
+            Err(error) if matches!(error.kind(), Request | Interrupted) => {
+                let response = self.send(request.clone()).await?;
+                // A write may be failing because it was applied the first time.
+                let is_certain = request.method().is_safe() || response.status().is_success();
+                is_certain.then_some(response).ok_or(error)
+            }
+            result => result,
+        }
+    }
+}
+
+impl Pending<'_> {
+    fn retire_pool(&self) {
+        locked(&self.transport.pool).take_if(|pool| Arc::ptr_eq(pool, &self.pool));
     }
 }
 
 impl Drop for Pending<'_> {
     fn drop(&mut self) {
         if (self.unanswered_since).is_some_and(|since| since.elapsed() > SUSPECT) {
-            locked(&self.transport.pool).take_if(|pool| Arc::ptr_eq(pool, &self.pool));
+            self.retire_pool();
         }
     }
 }
@@ -116,9 +141,9 @@ impl HttpService for Transport {
             return self.send(request).await;
         };
         exchange.0.0.store(true, Relaxed);
-        // A throttled request was not applied, so it alone can be repeated unseen. The caller bounds this.
+        // A throttled request was not applied, so it can be repeated unseen. The caller bounds this.
         let (head, mut body) = loop {
-            match self.send(request.clone()).await? {
+            match self.send_twice(&request).await? {
                 response if response.status() != 429 => break response.into_parts(),
                 _ => tokio::time::sleep(THROTTLED.mul_f64(0.5 + fastrand::f64())).await,
             }
