@@ -8,7 +8,6 @@ use object_store::azure::{AzureAccessKey, AzureAuthorizer, AzureCredential};
 use object_store::client::HttpRequest;
 
 use super::ensemble::exchange;
-use crate::block_on;
 use crate::certs::Certs;
 use crate::process::{Server, find_program, free_port};
 
@@ -76,17 +75,16 @@ impl ObjectServer {
     /// Waits until it stores objects, as after a restart.
     pub fn wait_until_ready(&self) {
         let is_stored = || matches!(self.send("PUT", "/ready", "ready"), Some(200..300));
-        self.server.wait_until(is_stored);
+        // A new SeaweedFS takes one write, and then none for ten seconds.
+        self.server.wait_until(|| (0..3).all(|_| is_stored()));
     }
 
-    /// Starts MinIO again, with HTTPS in place of HTTP.
+    /// Starts MinIO again, with HTTPS in place of HTTP. It does not wait until that is ready.
     pub fn restart_with_tls(&self, certs: &Certs) {
         let folder = self.server.dir().join("certs");
         fs::copy(&certs.server_cert, folder.join("public.crt")).expect("copy the certificate");
         fs::copy(&certs.server_key, folder.join("private.key")).expect("copy the key");
         self.server.restart();
-        let url = format!("{}&tls_verify=none", self.url().replace("http:", "https:"));
-        (self.server).wait_until(|| block_on(dlock::Client::connect(&url)).is_ok());
     }
 
     /// Lets requests that have no signature use an S3 bucket.
@@ -175,7 +173,6 @@ fn seaweedfs(server: &Server, port: u16) -> Command {
     server.write("s3.json", identities.to_string());
     let mut command = server.command(find_program("weed"));
     command
-        // A new server takes seconds over each volume, and would make seven at once.
         .env("WEED_MASTER_VOLUME_GROWTH_COPY_1", "1")
         .args(["server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"])
         .args(["-master.telemetry=false", "-master.peers=none"])

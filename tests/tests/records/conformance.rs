@@ -12,6 +12,8 @@ fn on_objects(service: Service) {
     let server = ObjectServer::start(service);
     Deployment::new(server.url())
         .proxied([server.port()], move |ports| service.url_at(ports[0]))
+        // More would ask for thousands of writes a second.
+        .many_keys(20)
         .exempt("store::nothing_is_left", "objects are never deleted")
         .run();
 }
@@ -44,6 +46,7 @@ fn mongodb() {
     let (url, primary) = (set.url(), set.own_port(set.leader()));
     Deployment::new(set.url())
         .proxied([primary], |ports| MongoDb::url_at(ports[0]))
+        .many_keys(50)
         .leftovers(move || {
             // A client that has been used sweeps as it closes.
             block_on(async {

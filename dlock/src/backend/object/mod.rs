@@ -105,11 +105,7 @@ impl RecordStore for ObjectRecords {
     }
 
     async fn check(&self) -> Result<Vec<Finding>, StoreError> {
-        proof::race(&self.bucket).await?;
-        let mut findings = vec![Finding::guarantee(
-            "one-winner",
-            "Of several conditional writes that raced, the server let only one succeed.",
-        )];
+        let mut findings = vec![proof::race(&self.bucket).await?];
         if !self.proof.get().is_some_and(|proof| proof.tells_ages) {
             findings.push(Finding::weakness(
                 "no-ages",

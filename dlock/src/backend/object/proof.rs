@@ -1,10 +1,12 @@
 //! Tests of the server. Some accept a write's conditions and ignore them.
 
-use futures_util::future::try_join_all;
+use futures_util::future::join_all;
 use object_store::path::Path;
+use tokio::time::timeout;
 
 use super::bucket::{Bucket, Condition};
-use crate::backend::StoreError;
+use crate::backend::{REQUEST_TIMEOUT, StoreError};
+use crate::info::Finding;
 
 /// Clients share these objects, so none need be deleted. Some services allow each only one write a second.
 const PROBES: u8 = 32;
@@ -42,16 +44,29 @@ pub async fn prove(bucket: &Bucket) -> Result<Proof, StoreError> {
 }
 
 /// Catches a server that checks a condition and then writes, with nothing to keep others out in between.
-pub async fn race(bucket: &Bucket) -> Result<(), StoreError> {
+pub async fn race(bucket: &Bucket) -> Result<Finding, StoreError> {
     let path = probe(bucket);
     let version = bucket.put(&path, Condition::None, unique_text()).await?;
     let version = version.ok_or_else(|| StoreError::unavailable("another write came between"))?;
-    let racer = |_| bucket.put(&path, Condition::Unchanged(&version), unique_text());
-    let results = try_join_all(Vec::from_iter((0..RACERS).map(racer))).await?;
-    match results.iter().flatten().count() {
-        0 | 1 => Ok(()),
-        _ => Err(unsafe_server(
+    let racer = |_| {
+        let write = bucket.put(&path, Condition::Unchanged(&version), unique_text());
+        timeout(REQUEST_TIMEOUT, write)
+    };
+    let results = join_all(Vec::from_iter((0..RACERS).map(racer))).await;
+    let answers: Result<Vec<_>, _> = results.into_iter().flatten().collect();
+    let answers = answers?;
+    match answers.iter().flatten().count() {
+        2.. => Err(unsafe_server(
             "lets several writes that race meet one condition",
+        )),
+        _ if answers.len() < RACERS => Ok(Finding::weakness(
+            "slow-races",
+            "The server takes seconds to answer writes that race, so calls on a contended key can \
+             time out. Use long leases, or another store for such keys.",
+        )),
+        _ => Ok(Finding::guarantee(
+            "one-winner",
+            "Of several conditional writes that raced, the server let only one succeed.",
         )),
     }
 }

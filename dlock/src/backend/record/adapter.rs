@@ -251,7 +251,9 @@ impl<S: RecordStore> Backend for RecordBackend<S> {
 
     async fn check(&self) -> Result<Vec<Finding>, StoreError> {
         self.ping().await?;
-        let mut findings = bounded(self.records.store.check()).await?;
+        // It may take several requests.
+        let check = tokio::time::timeout(CONNECT_TIMEOUT, self.records.store.check()).await;
+        let mut findings = check.unwrap_or_else(|_| Err(StoreError::timed_out()))?;
         findings.push(Finding::guarantee(
             "conditional-writes",
             "Each change is a conditional write, and expiry depends on no client's wall clock.",
