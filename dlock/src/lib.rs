@@ -39,6 +39,8 @@
 //! | `zookeeper` | `zk://` |
 //! | `tls` | TLS for each of those stores |
 //! | `kubernetes-latest` | `kubernetes://`. If you choose a version of `k8s-openapi` yourself, use `kubernetes`. |
+//! | `object-store` | `s3://`, `gs://` and `az://` |
+//! | `mongodb` | `mongodb://` and `mongodb+srv://` |
 //! | `axum` | [`Error`] as a response, and the layers in the `axum` module |
 //! | `once` | `Once` and its attribute |
 //! | `schedule` | `Schedule`, for cron jobs |

@@ -150,6 +150,12 @@ fn a_redis_failover_is_survived_where_the_recipe_is_not() {
 }
 
 #[test]
+#[ignore = "needs MinIO"]
+fn a_bucket_survives_a_short_run_with_clocks_hours_apart() {
+    survives(Backend::Minio);
+}
+
+#[test]
 #[ignore = "needs etcd"]
 #[cfg(feature = "etcd")]
 fn etcd_survives_a_short_run() {
