@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"log"
 	"sync"
 
 	etcd "go.etcd.io/etcd/client/v3"
@@ -27,15 +26,11 @@ func connectEtcd(asked request) contender {
 	return peer
 }
 
-func (p *etcdPeer) cycle(task int, key string, body func()) {
-	mutex := concurrency.NewMutex(p.sessions[task], key)
+func (p *etcdPeer) cycle(_ context.Context, task int, key string, body func()) {
+	mutex := concurrency.NewMutex(p.sessions[task%len(p.sessions)], key)
 	check(mutex.Lock(context.Background()))
 	body()
 	check(mutex.Unlock(context.Background()))
-}
-
-func (p *etcdPeer) sell() {
-	log.Fatal("the stock is kept in Redis")
 }
 
 func (p *etcdPeer) close() {

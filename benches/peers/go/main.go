@@ -1,9 +1,9 @@
-// The Go worker: go-redsync and etcd's concurrency package.
+// The Go worker: go-redsync, rueidislock, etcd's concurrency package and client-go.
 // It speaks the protocol of benches/protocol.
 package main
 
 import (
-	"bufio"
+	"context"
 	"encoding/binary"
 	"encoding/json"
 	"log"
@@ -16,7 +16,10 @@ import (
 type request struct {
 	Request  string
 	Library  string
-	Endpoint struct{ Addresses []string }
+	Endpoint struct {
+		Addresses []string
+		Settings  struct{ Kubeconfig string }
+	}
 	Tuning   struct {
 		Variant     string
 		Connections int
@@ -28,11 +31,13 @@ type request struct {
 		KeyCount int `json:"key_count"`
 		Body     string
 	}
-	Prefix    string
-	FirstTask int `json:"first_task"`
-	Millis    int
-	Ledger    string
-	Waits     string
+	Prefix      string
+	FirstTask   int `json:"first_task"`
+	Millis      int
+	Arrivals    []int
+	AfterMillis []int `json:"after_millis"`
+	Ledger      string
+	Path        string
 }
 
 type reply struct {
@@ -42,11 +47,16 @@ type reply struct {
 
 // contender is a connected lock library. Any failure ends the process.
 type contender interface {
-	cycle(task int, key string, body func())
-	// sell reads the stock and writes back one less.
-	sell()
+	// cycle locks, runs body and releases. It may give up waiting, with no body, once open is done.
+	cycle(open context.Context, task int, key string, body func())
 	close()
 }
+
+// noLock runs the body alone.
+type noLock struct{}
+
+func (noLock) cycle(_ context.Context, _ int, _ string, body func()) { body() }
+func (noLock) close()                                                {}
 
 func main() {
 	// A service has a heap worth the name; with next to none, the collector would hardly rest.
@@ -55,19 +65,24 @@ func main() {
 	var peer contender
 	var waits [][]float32
 	replies := json.NewEncoder(os.Stdout)
-	for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
+	for requests := json.NewDecoder(os.Stdin); requests.More(); {
 		var asked request
 		var answer reply
-		check(json.Unmarshal(lines.Bytes(), &asked))
+		check(requests.Decode(&asked))
 		switch asked.Request {
 		case "connect":
 			peer = connect(asked)
+			openShop(asked)
 		case "run":
 			answer, waits = run(peer, asked)
+		case "waits":
+			bytes := must(binary.Append(nil, binary.LittleEndian, slices.Concat(waits...)))
+			check(os.WriteFile(asked.Path, bytes, 0o600))
 		case "finish":
 			peer.close()
-			bytes := must(binary.Append(nil, binary.LittleEndian, slices.Concat(waits...)))
-			check(os.WriteFile(asked.Waits, bytes, 0o600))
+			closeShop()
+		case "probe":
+			answer.Cycles = int(resign(asked).Microseconds())
 		default:
 			log.Fatalf("unknown request %q", asked.Request)
 		}
@@ -79,6 +94,12 @@ func connect(asked request) contender {
 	switch asked.Library {
 	case "redsync":
 		return connectRedsync(asked)
+	case "no-lock":
+		return noLock{}
+	case "rueidislock":
+		return connectRueidislock(asked)
+	case "client-go":
+		return connectKubernetes(asked)
 	case "concurrency":
 		return connectEtcd(asked)
 	}

@@ -17,21 +17,16 @@ import (
 	"github.com/redis/rueidis/rueidiscompat"
 )
 
-const (
-	lease    = 30 * time.Second
-	stockKey = "stock"
-)
+const lease = 30 * time.Second
 
 type redsyncPeer struct {
 	locks   *redsync.Redsync
 	options []redsync.Option
-	// The stock has a connection of its own, so that it never queues behind the waiters.
-	shop    *goredis.Client
 	closers []func()
 }
 
 func connectRedsync(asked request) contender {
-	peer := &redsyncPeer{shop: goredis.NewClient(&goredis.Options{Addr: asked.Endpoint.Addresses[0]})}
+	peer := &redsyncPeer{}
 	var pools []redis.Pool
 	for _, address := range asked.Endpoint.Addresses {
 		pools = append(pools, peer.openPool(address, asked.Tuning.Variant, asked.Tuning.Connections))
@@ -67,7 +62,7 @@ func (p *redsyncPeer) openPool(address, driver string, connections int) redis.Po
 	return rueidispool.NewPool(rueidiscompat.NewAdapter(client))
 }
 
-func (p *redsyncPeer) cycle(_ int, key string, body func()) {
+func (p *redsyncPeer) cycle(_ context.Context, _ int, key string, body func()) {
 	mutex := p.locks.NewMutex(key, p.options...)
 	check(mutex.Lock())
 	body()
@@ -76,13 +71,7 @@ func (p *redsyncPeer) cycle(_ int, key string, body func()) {
 	}
 }
 
-func (p *redsyncPeer) sell() {
-	stock := must(p.shop.Get(context.Background(), stockKey).Int64())
-	check(p.shop.Set(context.Background(), stockKey, stock-1, 0).Err())
-}
-
 func (p *redsyncPeer) close() {
-	check(p.shop.Close())
 	for _, closer := range p.closers {
 		closer()
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"encoding/binary"
 	"log"
 	"math"
@@ -12,13 +13,22 @@ import (
 	"time"
 )
 
-const freshKeysPerTask = 100_000_000
+const (
+	freshKeysPerTask = 100_000_000
+	// After the last arrival, as in every worker.
+	aftermath = 10 * time.Millisecond
+)
 
 // run drives a load's tasks, and returns each one's waits in microseconds.
 func run(peer contender, asked request) (reply, [][]float32) {
 	end := time.Now().Add(time.Duration(asked.Millis) * time.Millisecond)
 	ledger := mapLedger(asked.Ledger)
 	defer syscall.Munmap(ledger)
+	if len(asked.Arrivals) > 0 {
+		return reply{Cycles: len(asked.Arrivals)}, [][]float32{arrive(peer, &asked, ledger)}
+	}
+	open, cancel := context.WithDeadline(context.Background(), end)
+	defer cancel()
 
 	waits := make([][]float32, asked.Load.Tasks)
 	inTime := make([]int, asked.Load.Tasks)
@@ -27,9 +37,9 @@ func run(peer contender, asked request) (reply, [][]float32) {
 		tasks.Go(func() {
 			for now := time.Now(); now.Before(end); {
 				key := chooseKey(&asked, task, len(waits[task]))
-				peer.cycle(task, asked.Prefix+strconv.Itoa(key), func() {
+				peer.cycle(open, task, asked.Prefix+strconv.Itoa(key), func() {
 					waits[task] = append(waits[task], float32(time.Since(now))/1e3)
-					work(peer, &asked, ledger, key)
+					work(&asked, ledger, key)
 				})
 				if now = time.Now(); now.Before(end) {
 					inTime[task]++
@@ -47,6 +57,26 @@ func run(peer contender, asked request) (reply, [][]float32) {
 	return total, waits
 }
 
+// arrive starts each call at its time, and returns the microseconds from then to its end.
+func arrive(peer contender, asked *request, ledger []byte) []float32 {
+	took := make([]float32, len(asked.Arrivals))
+	timer, start := newTimer(), time.Now()
+	defer timer.file.Close()
+	var calls sync.WaitGroup
+	for call, micros := range asked.Arrivals {
+		due := start.Add(time.Duration(micros) * time.Microsecond)
+		timer.sleepUntil(due)
+		calls.Go(func() {
+			key := chooseKey(asked, call, 0)
+			peer.cycle(context.Background(), call, asked.Prefix+strconv.Itoa(key), func() { work(asked, ledger, key) })
+			took[call] = float32(time.Since(due)) / 1e3
+		})
+	}
+	calls.Wait()
+	time.Sleep(aftermath)
+	return took
+}
+
 func chooseKey(asked *request, task, cycle int) int {
 	switch count := asked.Load.KeyCount; asked.Load.Keys {
 	case "fresh":
@@ -61,16 +91,18 @@ func chooseKey(asked *request, task, cycle int) int {
 }
 
 // work is the body. It loses an update of the key's counter if it overlaps another holder.
-func work(peer contender, asked *request, ledger []byte, key int) {
+func work(asked *request, ledger []byte, key int) {
 	if asked.Load.Keys != "fresh" {
 		counter := ledger[key*8:]
 		defer binary.NativeEndian.PutUint64(counter, binary.NativeEndian.Uint64(counter)+1)
 	}
 	switch asked.Load.Body {
+	case "brief":
+		pause(100 * time.Microsecond)
 	case "pause":
-		pause()
+		pause(time.Millisecond)
 	case "sale":
-		peer.sell()
+		sell()
 	}
 }
 
@@ -79,31 +111,4 @@ func mapLedger(path string) []byte {
 	defer file.Close()
 	size := int(must(file.Stat()).Size())
 	return must(syscall.Mmap(int(file.Fd()), 0, size, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_SHARED))
-}
-
-type alarm struct {
-	due  time.Time
-	ring chan struct{}
-}
-
-var alarms = sync.OnceValue(func() chan<- alarm {
-	queue := make(chan alarm, 1024)
-	go func() {
-		for next := range queue {
-			for left := time.Until(next.due); left > 0; left = time.Until(next.due) {
-				span := syscall.NsecToTimespec(left.Nanoseconds())
-				// An interrupted sleep is taken up again by the loop.
-				_ = syscall.Nanosleep(&span, nil)
-			}
-			close(next.ring)
-		}
-	}()
-	return queue
-})
-
-// pause sleeps for 1 ms. An idle runtime's own timers can be a whole millisecond late.
-func pause() {
-	ring := make(chan struct{})
-	alarms() <- alarm{time.Now().Add(time.Millisecond), ring}
-	<-ring
 }

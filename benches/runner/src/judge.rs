@@ -1,76 +1,91 @@
 //! Holds a row's figures against its targets.
 
-use protocol::Library;
+use crate::comparison::{Comparison, DLOCK, Target};
+use crate::figures::Figures;
+use crate::outcome::{Check, Outcome};
 
-use crate::results::{Check, Figures, Outcome};
-use crate::rows::{Comparison, DLOCK};
-
-/// Each is asked of dlock both through the macro and through guards.
-#[derive(Clone, Copy)]
-pub enum Target {
-    /// At least this many times the fastest peer's rate.
-    Speed(f64),
-    /// Every process gets at least this part of an equal share.
-    FairShare(f64),
-    /// At most this part of the fastest peer's.
-    LongestWait(f64),
-    /// At most this part of the fastest peer's.
-    P99Wait(f64),
-    /// At least this part of one process's rate under `tokio::sync::Mutex`.
-    OfLocalMutex(f64),
-}
-
-/// Fills in the fastest peer and the checks. With a contender missing, nothing is checked.
+/// Fills in the fastest peer and the checks, as far as those who finished allow.
 pub fn judge(comparison: &Comparison, outcome: &mut Outcome) {
-    let figures = &outcome.figures;
-    let peers = figures
-        .iter()
-        .filter(|figures| comparison.peers.contains(&figures.library));
-    let Some(peer) = peers.max_by(|a, b| a.rate.total_cmp(&b.rate)) else {
+    let peers = outcome.finalists(comparison.peers);
+    outcome.fastest_peer = peers
+        .max_by(|a, b| a.speed().total_cmp(&b.speed()))
+        .cloned();
+    let (Some(peer), Some(_)) = (&outcome.fastest_peer, outcome.dlock()) else {
         return;
     };
-    outcome.fastest_peer = Some(peer.library);
-    if figures.len() < comparison.contenders().count() {
-        return;
-    }
 
-    let ours = figures
-        .iter()
-        .filter(|figures| DLOCK.contains(&figures.library));
-    let least = |field: fn(&Figures) -> f64| ours.clone().map(field).fold(f64::INFINITY, f64::min);
-    let most = |field: fn(&Figures) -> f64| ours.clone().map(field).fold(0.0, f64::max);
-    let local = figures
-        .iter()
-        .find(|figures| figures.library == Library::Local);
-    let check = |target: &Target| match *target {
-        Target::Speed(times) => Check::at_least(
-            least(|ours| ours.rate) / peer.rate,
-            times,
-            "times the fastest peer's rate",
-        ),
-        Target::FairShare(part) => Check::at_least(
-            least(|ours| ours.least_share),
-            part,
-            "of an equal share for each process",
-        ),
-        Target::LongestWait(part) => Check::at_most(
-            most(|ours| ours.longest_wait) / peer.longest_wait,
-            part,
-            "of its longest wait",
-        ),
-        Target::P99Wait(part) => Check::at_most(
-            most(|ours| ours.p99_wait) / peer.p99_wait,
-            part,
-            "of its p99 wait",
-        ),
-        Target::OfLocalMutex(part) => {
-            let ceiling = local.map_or(f64::INFINITY, |local| local.rate);
-            Check::at_least(
-                least(|ours| ours.rate) / ceiling,
-                part,
-                "of the rate under a local mutex",
-            )
+    let ours = outcome.finalists(&DLOCK);
+    let least = |field: fn(&Figures) -> f64| ours.clone().map(field).fold(f64::NAN, f64::min);
+    let most = |field: fn(&Figures) -> f64| ours.clone().map(field).fold(f64::NAN, f64::max);
+    let of_peer = |field: fn(&Figures) -> f64| part(most(field), field(peer));
+    let (rate, peer_rate) = (least(|ours| ours.usual.rate), peer.usual.rate);
+    let beside = outcome.finalists(comparison.beside.as_slice()).next();
+    let ceiling = beside.map_or(f64::NAN, |beside| beside.usual.rate);
+
+    let check = |target: &Target| {
+        let value = match target {
+            Target::AddedTime(_) => of_peer(|it| it.added.map_or(f64::NAN, |added| added.time)),
+            Target::AddedCpu(_) => of_peer(|it| it.added.map_or(f64::NAN, |added| added.cpu)),
+            Target::P99 => of_peer(|it| it.usual.p99),
+            Target::Speed(_) => rate / peer_rate,
+            Target::ClientCpu => of_peer(|it| it.usual.client_cpu),
+            Target::Idle(_) => part(1.0 / rate - 1.0 / ceiling, 1.0 / peer_rate - 1.0 / ceiling),
+            Target::OfLocal(_) => rate / ceiling,
+            Target::GapClosed(_) => part(rate - peer_rate, ceiling - peer_rate),
+            Target::FairShare(_) => least(|it| it.usual.least_share),
+            Target::LongestWait(_) => of_peer(|it| it.usual.longest),
+        };
+        match target.bound() {
+            Bound::AtLeast(bound) => Check::at_least(value, bound, target.unit()),
+            Bound::AtMost(bound) => Check::at_most(value, bound, target.unit()),
         }
     };
     outcome.checks = comparison.targets.iter().map(check).collect();
+}
+
+/// A whole that noise has made negative gives no number, which meets no target.
+fn part(value: f64, whole: f64) -> f64 {
+    if whole > 0.0 { value / whole } else { f64::NAN }
+}
+
+enum Bound {
+    AtLeast(f64),
+    AtMost(f64),
+}
+
+impl Target {
+    pub fn describe(&self) -> String {
+        match self.bound() {
+            Bound::AtLeast(bound) => format!("at least {bound} {}", self.unit()),
+            Bound::AtMost(bound) => format!("at most {bound} {}", self.unit()),
+        }
+    }
+
+    fn bound(self) -> Bound {
+        use Target::*;
+        match self {
+            Speed(bound) | OfLocal(bound) | GapClosed(bound) | FairShare(bound) => {
+                Bound::AtLeast(bound)
+            }
+            AddedTime(bound) | AddedCpu(bound) | Idle(bound) | LongestWait(bound) => {
+                Bound::AtMost(bound)
+            }
+            P99 | ClientCpu => Bound::AtMost(1.0),
+        }
+    }
+
+    fn unit(self) -> &'static str {
+        match self {
+            Self::AddedTime(_) => "of the peer's added time",
+            Self::AddedCpu(_) => "times the peer's added CPU",
+            Self::P99 => "times the peer's p99",
+            Self::Speed(_) => "times the peer's rate",
+            Self::ClientCpu => "times the peer's client CPU",
+            Self::Idle(_) => "of the peer's idle time",
+            Self::OfLocal(_) => "of the rate under local locks",
+            Self::GapClosed(_) => "of the gap between the peer and no lock closed",
+            Self::FairShare(_) => "of an equal share for each process",
+            Self::LongestWait(_) => "of the peer's longest wait",
+        }
+    }
 }

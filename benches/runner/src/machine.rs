@@ -4,7 +4,10 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::{fs, thread};
 
-use crate::Options;
+use harness::process::find_program;
+
+use crate::options::Options;
+use crate::workers::without_panic;
 
 const CARGO_LOCK: &str = include_str!("../../Cargo.lock");
 const POM: &str = include_str!("../../peers/java/pom.xml");
@@ -12,11 +15,8 @@ const GO_MOD: &str = include_str!("../../peers/go/go.mod");
 
 pub fn conditions(options: &Options) -> String {
     static MACHINE: LazyLock<String> = LazyLock::new(|| format!("{}. {}", hardware(), versions()));
-    let (rounds, turn) = (options.rounds(), humantime::format_duration(options.turn()));
-    format!(
-        "`scripts/bench --write`, {rounds} turns of {turn}, on {}.",
-        *MACHINE
-    )
+    let (rounds, turn) = (options.rounds(), humantime::format_duration(options.turn));
+    format!("Finals of {rounds} turns of {turn}, on {}.", *MACHINE)
 }
 
 fn hardware() -> String {
@@ -42,7 +42,8 @@ fn hardware() -> String {
 /// Of whatever is installed.
 fn versions() -> String {
     let printed = |program, argument| {
-        let output = Command::new(program).arg(argument).output();
+        let output =
+            without_panic(|| Ok(Command::new(find_program(program)).arg(argument).output()?));
         output.map_or(String::new(), |output| {
             String::from_utf8_lossy(&output.stdout).into_owned()
         })
@@ -56,6 +57,7 @@ fn versions() -> String {
     let sources = [
         ("Linux", printed("uname", "-r")),
         ("Redis", printed("redis-server", "--version")),
+        ("Valkey", printed("valkey-server", "--version")),
         ("PostgreSQL", printed("psql", "--version")),
         (
             "MariaDB",
@@ -63,6 +65,8 @@ fn versions() -> String {
         ),
         ("etcd", printed("etcd", "--version")),
         ("ZooKeeper", zookeeper_jar.display().to_string()),
+        ("Kubernetes", printed("kube-apiserver", "--version")),
+        ("MongoDB", printed("mongod", "--version")),
         ("Rust", printed("rustc", "--version")),
         ("Java", printed("java", "--version")),
         ("Go", printed("go", "version")),
@@ -76,6 +80,8 @@ fn versions() -> String {
         ("Redisson", after(POM, ">redisson<")),
         ("Curator", after(POM, ">curator-recipes<")),
         ("go-redsync", after(GO_MOD, "redsync/v4 ")),
+        ("rueidislock", after(GO_MOD, "redis/rueidis ")),
+        ("client-go", after(GO_MOD, "k8s.io/client-go ")),
         ("etcd's Go client", after(GO_MOD, "etcd/client/v3 ")),
     ];
     let named = sources

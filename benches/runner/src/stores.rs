@@ -1,6 +1,7 @@
-//! Starts the servers of a row, each with its default durability.
+//! Starts the servers of a store, each with its default durability.
 
 use std::any::Any;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use harness::process::Server;
@@ -14,6 +15,8 @@ use harness::servers::sql::{Engine, SqlServer};
 use harness::servers::zookeeper::ZooKeeper;
 use protocol::{Endpoint, Store};
 
+use crate::usage;
+
 /// Servers that run until this is dropped.
 pub struct Deployment {
     pub endpoint: Endpoint,
@@ -25,7 +28,11 @@ impl Deployment {
     pub fn start(store: Store) -> Self {
         let plain = RedisConfig::default();
         match store {
-            Store::Redis | Store::DistantRedis | Store::TlsRedis => Self::single(store),
+            Store::Redis
+            | Store::EvictingRedis
+            | Store::Valkey
+            | Store::DistantRedis
+            | Store::TlsRedis => Self::single(store),
             Store::Redlock => {
                 let redlock = RedlockNodes::start(&plain, 3);
                 Self::new(store, redlock.url(), redlock.nodes.iter().map(node)).keep(redlock)
@@ -46,6 +53,12 @@ impl Deployment {
         }
     }
 
+    pub fn is_alive(&self) -> bool {
+        self.pids
+            .iter()
+            .all(|&pid| usage::resident_bytes(pid).is_ok_and(|bytes| bytes > 0))
+    }
+
     /// The server, if it is one Redis.
     pub fn redis(&self) -> Option<&RedisServer> {
         self.servers.downcast_ref()
@@ -54,6 +67,10 @@ impl Deployment {
     fn single(store: Store) -> Self {
         let config = RedisConfig::default();
         let server = RedisServer::start_with(&match store {
+            Store::EvictingRedis => config
+                .set("maxmemory 1gb")
+                .set("maxmemory-policy volatile-lru"),
+            Store::Valkey => config.program("valkey-server"),
             Store::DistantRedis => config.proxied(),
             Store::TlsRedis => config.tls().set("tls-auth-clients no"),
             _ => config,
@@ -107,6 +124,7 @@ impl Deployment {
                     .map(|port| format!("127.0.0.1:{port}"))
                     .collect(),
                 ca: None,
+                settings: BTreeMap::new(),
             },
             pids: processes.into_iter().filter_map(Server::pid).collect(),
             servers: Box::new(()),

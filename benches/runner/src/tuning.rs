@@ -1,73 +1,47 @@
-//! Finds each peer's best settings for a row, and remembers them.
+//! The settings that each contender may try in a row.
 
-use std::collections::BTreeMap;
 use std::thread;
 
-use anyhow::Result;
-use protocol::{Calls, Keys, Library, Mode, Store, Tuning, Variant};
+use protocol::{Calls, Flavor, Keys, Library, Mode, Schedule, Store, Tuning, Variant};
 
-use crate::results::{load_json, save_json};
-use crate::rows::Comparison;
-
-const FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tunings.json");
-
-/// By row and peer.
-pub struct Tunings(BTreeMap<String, BTreeMap<Library, Tuning>>);
-
-impl Tunings {
-    pub fn load() -> Result<Self> {
-        load_json(FILE).map(Self)
-    }
-
-    pub fn get(&self, row: &str, library: Library) -> Option<Tuning> {
-        self.0.get(row)?.get(&library).copied()
-    }
-
-    pub fn record(&mut self, row: &str, library: Library, tuning: Tuning) -> Result<()> {
-        self.0
-            .entry(row.into())
-            .or_default()
-            .insert(library, tuning);
-        save_json(FILE, &self.0)
-    }
-}
+use crate::comparison::Comparison;
+use crate::entrant::Entrant;
+use crate::workers::Language;
 
 /// Sets one thing about a peer.
-type Choice = Box<dyn Fn(&mut Tuning)>;
+pub type Choice = Box<dyn Fn(&mut Tuning)>;
 
-pub fn first_guess(library: Library, comparison: &Comparison) -> Tuning {
+pub fn first_guess(library: Library, comparison: &Comparison) -> Entrant {
     let mut tuning = Tuning::default();
     for question in questions(library, comparison) {
         question[0](&mut tuning);
     }
-    tuning
+    Entrant {
+        library,
+        language: Language::of(library),
+        tuning,
+    }
 }
 
-/// Settles one question after another, keeping the answer with the highest `rate`.
-pub fn search(
-    library: Library,
+/// Both of Tokio's, or just the `chosen` one, where the entrant and the load leave a choice.
+pub fn runtimes(
+    entrant: Entrant,
     comparison: &Comparison,
-    mut rate: impl FnMut(Tuning) -> f64,
-) -> Tuning {
-    let mut best = first_guess(library, comparison);
-    let mut open = questions(library, comparison);
-    open.retain(|question| question.len() > 1);
-    let mut best_rate = if open.is_empty() { 0.0 } else { rate(best) };
-    for question in open {
-        for choice in &question[1..] {
-            let mut tuning = best;
-            choice(&mut tuning);
-            let tried = rate(tuning);
-            if tried > best_rate {
-                (best, best_rate) = (tuning, tried);
-            }
-        }
+    chosen: Option<Flavor>,
+) -> Vec<Option<Flavor>> {
+    let is_one_runtime = matches!(
+        comparison.load.schedule,
+        Schedule::OneRuntime | Schedule::Bursts
+    );
+    match (entrant.language == Language::Rust && is_one_runtime, chosen) {
+        (false, _) => vec![None],
+        (true, Some(_)) => vec![chosen],
+        (true, None) => vec![Some(Flavor::MultiThread), Some(Flavor::CurrentThread)],
     }
-    best
 }
 
 /// What there is to decide, each with its likeliest answer first.
-fn questions(library: Library, comparison: &Comparison) -> Vec<Vec<Choice>> {
+pub fn questions(library: Library, comparison: &Comparison) -> Vec<Vec<Choice>> {
     let load = comparison.load;
     // A size that is tried already serves every task as well as a larger one would.
     let connections = |sizes: &[u32]| {
@@ -86,11 +60,26 @@ fn questions(library: Library, comparison: &Comparison) -> Vec<Vec<Choice>> {
         choices(variants, |tuning, variant| tuning.variant = Some(variant))
     };
     let contended = load.keys != Keys::Fresh && load.tasks * comparison.processes as u64 > 1;
-    let retry = choices([10, 0, 2, 50, 200], |tuning, ms| tuning.retry_ms = Some(ms));
+    let retry = choices([2, 0, 10, 50, 200], |tuning, ms| tuning.retry_ms = Some(ms));
     let retry = contended.then_some(retry);
 
     let questions = match library {
-        Library::Macro | Library::Guard | Library::Local => vec![],
+        Library::Macro
+        | Library::Guard
+        | Library::Local
+        | Library::NoLock
+        | Library::HttpClient => vec![],
+        // `WAIT` holds up all that follows it on its connection.
+        Library::Recipe if comparison.store == Store::Replica => {
+            vec![Some(connections(&[4, 1, 16, 64]))]
+        }
+        Library::Rueidislock => vec![Some(connections(&[1, 2]))],
+        // Waiters that retry sooner only swamp these stores.
+        Library::ClientGo | Library::ObjectRecipe | Library::MongoRecipe => {
+            let retry = choices([200, 50, 1000], |tuning, ms| tuning.retry_ms = Some(ms));
+            let pool = (library == Library::MongoRecipe).then(|| connections(&[64, 16]));
+            vec![contended.then_some(retry), pool]
+        }
         Library::Recipe | Library::Rslock | Library::DistributedLock => {
             vec![retry, Some(connections(&[1, 2, 4]))]
         }
@@ -127,7 +116,7 @@ fn questions(library: Library, comparison: &Comparison) -> Vec<Vec<Choice>> {
         }
         // SQLite has one writer, for whom the others can only sleep.
         Library::SqlRecipe if comparison.store == Store::Sqlite => {
-            vec![Some(connections(&[16, 1]))]
+            vec![Some(connections(&[1, 16]))]
         }
         Library::SqlRecipe | Library::Advisory => vec![Some(connections(&[16]))],
         Library::Concurrency | Library::Curator => vec![Some(connections(&[1, 4, 16]))],

@@ -1,102 +1,110 @@
-//! One contender's turn at one load.
+//! One entrant's turn at one load.
 
-use std::fs;
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use protocol::ledger::Ledger;
-use protocol::{Body, Connect, Keys, Library, Load, Reply, Request, Run, STOCK_KEY, Tuning};
+use protocol::{Body, Connect, Keys, Library, Load, Reply, Request, Run, STOCK_KEY};
 
-use crate::rows::Comparison;
+use crate::comparison::{Comparison, Demand};
+use crate::entrant::Entrant;
+use crate::figures::{Sample, quantile};
 use crate::stores::Deployment;
 use crate::usage;
-use crate::workers::{Language, Worker};
+use crate::workers::{Language, Worker, Workers};
 
 /// Opens lazy connections, starts threads and loads scripts before the clock starts.
-const LEAD_IN: Duration = Duration::from_millis(50);
+const LEAD_IN: Duration = Duration::from_millis(30);
 /// A JVM also has to fill the pools and caches of its new threads.
-const JVM_LEAD_IN: Duration = Duration::from_millis(150);
+const JVM_LEAD_IN: Duration = Duration::from_millis(100);
 const STOCK: u64 = 1_000_000_000;
 
 #[derive(Clone, Copy)]
 pub struct Turn<'a> {
     pub comparison: &'a Comparison,
     pub deployment: &'a Deployment,
-    pub library: Library,
-    pub tuning: Tuning,
+    pub entrant: Entrant,
     pub length: Duration,
-}
-
-pub struct Sample {
-    pub cycles: u64,
-    /// Cycles a second.
-    pub rate: f64,
-    /// The least that a process got, as a part of an equal share.
-    pub least_share: f64,
-    /// In microseconds.
-    pub waits: Vec<f32>,
-    pub server_cpu: Duration,
-    pub client_cpu: Duration,
-    /// The part of the time for which the busiest JIT compiler worked.
-    pub compiling: f64,
+    /// Of the final, or 0 before it. Calls arrive at the same times in all turns of a round.
+    pub round: u32,
 }
 
 impl Turn<'_> {
-    pub fn is_by_peer(&self) -> bool {
-        self.comparison.peers.contains(&self.library)
+    pub fn take(self, workers: &mut Workers) -> Result<Sample> {
+        let processes = match self.entrant.library {
+            Library::Local => 1,
+            _ => self.comparison.processes,
+        };
+        workers.employ(self.entrant.language, 0..processes, |team| {
+            self.take_with(team)
+        })
     }
 
-    pub fn take(self, team: &mut [Worker], scratch: &Path) -> Result<Sample> {
-        let load = self.comparison.load;
-        let ledger_path = scratch.join("ledger");
-        let ledger = Ledger::create(&ledger_path, load.key_count)?;
+    pub fn take_with(self, team: &mut [Worker]) -> Result<Sample> {
+        ask_all(team, self.length, |_| Request::Connect(self.connect()))?;
+        self.lead_in(team)?;
+        let clients = team.iter().map(Worker::pid).collect::<Result<Vec<_>>>()?;
+        let sample = self.measure(team, &clients, self.steady_rate())?;
+        ask_all(team, self.length, |_| Request::Finish)?;
+        Ok(sample)
+    }
+
+    pub fn connect(self) -> Connect {
+        Connect {
+            library: self.entrant.library,
+            endpoint: self.deployment.endpoint.clone(),
+            tuning: self.entrant.tuning,
+            load: self.load(),
+        }
+    }
+
+    pub fn lead_in(self, team: &mut [Worker]) -> Result<()> {
+        let (mut load, is_java) = (self.load(), self.entrant.language == Language::Java);
+        let length = if is_java { JVM_LEAD_IN } else { LEAD_IN };
+        if load.keys != Keys::Fresh {
+            // On a slow store, a fresh key for every task would take longer than the turn.
+            load = Load::fresh(if is_java {
+                load.tasks
+            } else {
+                load.tasks.min(8)
+            });
+        }
+        let path = team[0].file("ledger");
+        Ledger::create(&path, 0)?;
+        ask_all(team, length, self.run(load, length, None, &path, false))?;
+        // A client that adapts to its load has to see the real one.
+        if let Some(rate) = self.steady_rate() {
+            ask_all(
+                team,
+                length,
+                self.run(load, length, Some(rate), &path, false),
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Times one run, with calls that arrive at `rate` or else follow each other. `clients` hold the locks.
+    pub fn measure(
+        self,
+        team: &mut [Worker],
+        clients: &[u32],
+        rate: Option<f64>,
+    ) -> Result<Sample> {
+        let (load, path) = (self.load(), team[0].file("ledger"));
+        let ledger = Ledger::create(&path, load.key_count)?;
         let shop = self.deployment.redis().filter(|_| load.body == Body::Sale);
         if let Some(shop) = shop {
             shop.try_call::<()>(&["SET", STOCK_KEY, &STOCK.to_string()])?;
         }
-        let run = |load: Load, length: Duration, timed| {
-            let name = format!("{:08x}:", fastrand::u32(..));
-            let prefix = format!("{name:k>0$}", self.comparison.key_bytes);
-            let ledger = &ledger_path;
-            move |process| {
-                Request::Run(Run {
-                    load,
-                    prefix: prefix.clone(),
-                    first_task: process as u64 * load.tasks,
-                    millis: length.as_millis() as u64,
-                    ledger: ledger.clone(),
-                    timed,
-                })
-            }
-        };
-
-        ask_all(team, |_| {
-            Request::Connect(Connect {
-                library: self.library,
-                endpoint: self.deployment.endpoint.clone(),
-                tuning: self.tuning,
-                load,
-            })
-        })?;
-        let lead_in = Load {
-            schedule: load.schedule,
-            ..Load::fresh(load.tasks)
-        };
-        let lead_in_length = match Language::of(self.library) {
-            Language::Java => JVM_LEAD_IN,
-            Language::Rust | Language::Go => LEAD_IN,
-        };
-        ask_all(team, run(lead_in, lead_in_length, false))?;
-
-        let clients = team.iter().map(Worker::pid).collect::<Result<Vec<_>>>()?;
-        let cpu = || anyhow::Ok((usage::cpu(&self.deployment.pids)?, usage::cpu(&clients)?));
-        let (server_before, client_before) = cpu()?;
+        let run = self.run(load, self.length, rate, &path, true);
+        let cpu = || (usage::cpu(&self.deployment.pids), usage::cpu(clients));
+        let (server_before, client_before) = cpu();
         let start = Instant::now();
-        let replies = ask_all(team, run(load, self.length, true))?;
+        let replies = ask_all(team, self.length, run)?;
         let seconds = start.elapsed().as_secs_f64();
-        let (server_after, client_after) = cpu()?;
+        let (server_after, client_after) = cpu();
 
         let each = |field: fn(&Reply) -> u64| replies.iter().map(field);
         let cycles: u64 = each(|reply| reply.cycles).sum();
@@ -118,41 +126,90 @@ impl Turn<'_> {
             );
         }
 
+        let mut waits = Vec::new();
+        for worker in &mut *team {
+            waits.extend(worker.waits()?);
+        }
         // A polling peer is not charged for the sleeps of its last waiters.
-        let rate_in_time =
-            each(|reply| reply.cycles_in_time).sum::<u64>() as f64 / self.length.as_secs_f64();
+        let in_time = each(|reply| reply.cycles_in_time).sum::<u64>() as f64;
         let least = each(|reply| reply.cycles).min().context("no worker")?;
+        let per_cycle = |cpu: Duration| cpu.as_secs_f64() * 1e6 / cycles as f64;
         Ok(Sample {
-            cycles,
-            rate: rate_in_time.max(cycles as f64 / seconds),
+            rate: (in_time / self.length.as_secs_f64()).max(cycles as f64 / seconds),
             least_share: (least * team.len() as u64) as f64 / cycles as f64,
-            waits: finish(team, scratch)?,
-            server_cpu: server_after.saturating_sub(server_before),
-            client_cpu: client_after.saturating_sub(client_before),
+            p50: quantile(&mut waits, 0.5),
+            p99: quantile(&mut waits, 0.99),
+            longest: quantile(&mut waits, 1.0),
+            server_cpu: per_cycle(server_after.saturating_sub(server_before)),
+            client_cpu: per_cycle(client_after.saturating_sub(client_before)),
             compiling: each(|reply| reply.compiling_ms).max().unwrap_or(0) as f64 / 1e3 / seconds,
         })
     }
-}
 
-/// Disconnects, and gathers the waits.
-fn finish(team: &mut [Worker], scratch: &Path) -> Result<Vec<f32>> {
-    let path = |process| scratch.join(format!("waits-{process}"));
-    ask_all(team, |process| Request::Finish {
-        waits: path(process),
-    })?;
-    let mut waits = Vec::new();
-    for process in 0..team.len() {
-        let bytes = fs::read(path(process))?;
-        // Removed before it is flushed, it never competes with a database for the disk.
-        fs::remove_file(path(process))?;
-        waits.extend(bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes));
+    /// Local locks need all tasks in one process.
+    fn load(self) -> Load {
+        let mut load = self.comparison.load;
+        if self.entrant.library == Library::Local {
+            load.tasks *= self.comparison.processes as u64;
+        }
+        load
     }
-    Ok(waits)
+
+    fn steady_rate(self) -> Option<f64> {
+        match self.comparison.demand {
+            Demand::Steady(rate) => Some(rate.into()),
+            Demand::BackToBack | Demand::Http => None,
+        }
+    }
+
+    /// The request for each process, on keys that no earlier run has used.
+    fn run(
+        self,
+        load: Load,
+        length: Duration,
+        rate: Option<f64>,
+        ledger: &Path,
+        timed: bool,
+    ) -> impl Fn(usize) -> Request {
+        let name = format!("{:08x}:", fastrand::u32(..));
+        let run = Run {
+            load,
+            prefix: format!("{name:k>0$}", self.comparison.key_bytes),
+            first_task: 0,
+            millis: length.as_millis() as u64,
+            arrivals: rate.map_or(Vec::new(), |rate| arrivals(rate, length, self.round)),
+            ledger: ledger.into(),
+            timed,
+        };
+        move |process| {
+            Request::Run(Run {
+                first_task: process as u64 * load.tasks,
+                ..run.clone()
+            })
+        }
+    }
 }
 
-fn ask_all(team: &mut [Worker], request: impl Fn(usize) -> Request) -> Result<Vec<Reply>> {
+/// Independent and even over the time, as in a Poisson process with just the expected count.
+fn arrivals(rate: f64, length: Duration, seed: u32) -> Vec<u32> {
+    let mut random = fastrand::Rng::with_seed(seed.into());
+    let count = (rate * length.as_secs_f64()).ceil() as usize;
+    let mut micros: Vec<_> = (0..count)
+        .map(|_| random.u32(..length.as_micros() as u32))
+        .collect();
+    micros.sort_unstable();
+    micros
+}
+
+fn ask_all(
+    team: &mut [Worker],
+    takes: Duration,
+    request: impl Fn(usize) -> Request,
+) -> Result<Vec<Reply>> {
     for (process, worker) in team.iter_mut().enumerate() {
         worker.send(&request(process))?;
     }
-    team.iter_mut().map(Worker::receive).collect()
+    team.iter_mut()
+        .map(|worker| worker.receive(takes))
+        .collect()
 }

@@ -7,20 +7,17 @@ use anyhow::{Context, Result};
 use rustix::param::{clock_ticks_per_second, page_size};
 
 /// The CPU time of these processes and their children, such as PostgreSQL's backends.
-pub fn cpu(pids: &[u32]) -> Result<Duration> {
-    let mut ticks = 0;
-    for entry in fs::read_dir("/proc")? {
-        let pid = entry?
-            .file_name()
-            .to_str()
-            .and_then(|name| name.parse().ok());
-        if let Some((pid, (parent, used))) = pid.zip(pid.and_then(parent_and_ticks))
-            && (pids.contains(&pid) || pids.contains(&parent))
-        {
-            ticks += used;
-        }
-    }
-    Ok(Duration::from_secs(ticks) / clock_ticks_per_second() as u32)
+pub fn cpu(pids: &[u32]) -> Duration {
+    let family = |&pid: &u32| {
+        let children =
+            fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
+        let children = children
+            .split_whitespace()
+            .filter_map(|child| child.parse().ok());
+        let living = children.chain([pid]).filter_map(own_cpu);
+        living.chain(ended_children_cpu(pid)).sum::<Duration>()
+    };
+    pids.iter().map(family).sum()
 }
 
 pub fn resident_bytes(pid: u32) -> Result<u64> {
@@ -33,13 +30,23 @@ pub fn resident_bytes(pid: u32) -> Result<u64> {
     Ok(pages * page_size() as u64)
 }
 
-/// The ticks are in user and kernel mode, with those of children that have ended.
-fn parent_and_ticks(pid: u32) -> Option<(u32, u64)> {
+/// From the process's CPU clock, since `/proc` counts in ticks of 10 ms: all that a light load uses in a turn.
+#[allow(unsafe_code)]
+fn own_cpu(pid: u32) -> Option<Duration> {
+    let (mut clock, mut time) = (0, libc::timespec::default());
+    // SAFETY: each call only writes to the local that it is lent.
+    let is_read = unsafe {
+        libc::clock_getcpuclockid(pid.try_into().ok()?, &mut clock) == 0
+            && libc::clock_gettime(clock, &mut time) == 0
+    };
+    is_read.then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
+}
+
+fn ended_children_cpu(pid: u32) -> Option<Duration> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
-    let ticks = fields
-        .get(11..15)?
-        .iter()
-        .map(|field| field.parse::<u64>().ok());
-    Some((fields[1].parse().ok()?, ticks.sum::<Option<_>>()?))
+    let user_and_kernel = stat.rsplit_once(") ")?.1.split(' ').skip(13).take(2);
+    let ticks: u64 = user_and_kernel
+        .map(|field| field.parse::<u64>().ok())
+        .sum::<Option<_>>()?;
+    Some(Duration::from_secs(ticks) / clock_ticks_per_second() as u32)
 }

@@ -1,20 +1,19 @@
 //! What runs under the lock. It is the same for every contender.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{LazyLock, mpsc};
-use std::thread;
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use protocol::ledger::{INSIDE, Ledger};
 use protocol::{Body, Load, Mode, STOCK_KEY};
 use redis::AsyncCommands;
 use redis::aio::MultiplexedConnection;
-use tokio::sync::oneshot;
+
+use crate::timer::Pauses;
 
 pub struct Work {
     pub load: Load,
     pub ledger: Ledger,
+    pub pauses: Pauses,
     pub shop: Option<MultiplexedConnection>,
 }
 
@@ -45,7 +44,7 @@ impl Work {
     async fn act(&self) -> Result<()> {
         match self.load.body {
             Body::Empty => Ok(()),
-            Body::Pause => pause().await,
+            Body::Brief | Body::Pause => self.pauses.pause().await,
             // Boxed, or every load's futures would be as large as this one.
             Body::Sale => Box::pin(self.sell()).await,
         }
@@ -56,21 +55,4 @@ impl Work {
         let stock: i64 = shop.get(STOCK_KEY).await?;
         Ok(shop.set(STOCK_KEY, stock - 1).await?)
     }
-}
-
-/// Sleeps for 1 ms. Tokio's timer would take up to 2, and the other languages' would not.
-async fn pause() -> Result<()> {
-    static ALARMS: LazyLock<mpsc::Sender<(Instant, oneshot::Sender<()>)>> = LazyLock::new(|| {
-        let (alarms, queue) = mpsc::channel::<(Instant, oneshot::Sender<()>)>();
-        thread::spawn(move || {
-            for (due, ring) in queue {
-                thread::sleep(due.saturating_duration_since(Instant::now()));
-                let _ = ring.send(());
-            }
-        });
-        alarms
-    });
-    let (ring, rung) = oneshot::channel();
-    ALARMS.send((Instant::now() + Duration::from_millis(1), ring))?;
-    Ok(rung.await?)
 }

@@ -2,9 +2,13 @@
 
 mod body;
 mod contenders;
+mod http;
 mod kept;
 mod probe;
+mod session;
+mod shared;
 mod tasks;
+mod timer;
 
 use std::{fs, io};
 
@@ -23,14 +27,22 @@ fn main() -> Result<()> {
     for line in io::stdin().lines() {
         let reply = match serde_json::from_str(&line?)? {
             Request::Connect(connect) => {
-                session = Some(contenders::connect(&connect)?);
+                session = Some(session::connect(&connect)?);
                 Reply::default()
             }
             Request::Run(run) => session.as_mut().context("not connected")?.run(run)?,
-            Request::Finish { waits } => {
-                let session = session.take().context("not connected")?;
-                let bytes: Vec<u8> = session.waits().flat_map(f32::to_le_bytes).collect();
-                fs::write(waits, bytes)?;
+            Request::Serve => Reply {
+                port: session.as_mut().context("not connected")?.serve()?,
+                ..Reply::default()
+            },
+            Request::Waits { path } => {
+                let waits = session.as_ref().context("not connected")?.waits();
+                let bytes: Vec<u8> = waits.into_iter().flat_map(f32::to_le_bytes).collect();
+                fs::write(path, bytes)?;
+                Reply::default()
+            }
+            Request::Finish => {
+                session.take().context("not connected")?.finish()?;
                 Reply::default()
             }
             Request::Probe(probe) => Reply {

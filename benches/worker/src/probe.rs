@@ -13,7 +13,7 @@ use tokio::task::JoinHandle;
 
 use crate::contenders::Key;
 use crate::contenders::ours::Attribute;
-use crate::kept;
+use crate::{kept, shared};
 
 /// How many tasks share the work of taking many keys.
 const TAKERS: u64 = 256;
@@ -68,7 +68,7 @@ impl State {
                 self.client()?.close().await;
             }
             Probe::Wait { tasks } => {
-                let mutex = self.client()?.mutex(key(0).to_string());
+                let mutex = self.client()?.mutex(Key::order(0).to_string());
                 let wait = |_| {
                     let lock = mutex.lock();
                     tokio::spawn(async { lock.await.map(drop) })
@@ -90,6 +90,20 @@ impl State {
                     .scope(reenter(self.client()?, times, through))
                     .await??;
             }
+            Probe::Crowd {
+                mode,
+                holders,
+                limit_millis,
+            } => {
+                let crowd = shared::crowd(self.client()?, mode, holders);
+                let limit = Duration::from_millis(limit_millis);
+                return tokio::time::timeout(limit, crowd).await.unwrap_or(Ok(0));
+            }
+            Probe::Resign {
+                endpoint,
+                prefix,
+                after_millis,
+            } => return shared::resign(&endpoint.url, &prefix, &after_millis).await,
             Probe::Share {
                 callers,
                 work_millis,
@@ -115,18 +129,11 @@ impl State {
     }
 }
 
-fn key(number: u64) -> Key<'static> {
-    Key {
-        prefix: "order:",
-        number,
-    }
-}
-
 async fn take(client: Client, first: u64, keys: u64) -> Result<Vec<Guard>> {
     let numbers = (first..keys).step_by(TAKERS as usize);
     let mut guards = Vec::with_capacity(numbers.size_hint().0);
     for number in numbers {
-        guards.push(client.mutex(key(number).to_string()).lock().await?);
+        guards.push(client.mutex(Key::order(number).to_string()).lock().await?);
     }
     Ok(guards)
 }
@@ -134,7 +141,7 @@ async fn take(client: Client, first: u64, keys: u64) -> Result<Vec<Guard>> {
 async fn reenter(client: Client, times: u64, through: Library) -> Result<()> {
     let attribute = Attribute::new(client.clone(), 0);
     for _ in 0..times {
-        let key = black_box(key(0));
+        let key = black_box(Key::order(0));
         if through == Library::Macro {
             attribute.exclusive(key, ready(Ok(Duration::ZERO))).await?;
         } else {

@@ -6,113 +6,92 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use futures_util::future::try_join_all;
-use protocol::ledger::Ledger;
-use protocol::{Body, Connect, Keys, Reply, Run, Schedule};
-use redis::aio::MultiplexedConnection;
+use protocol::{Keys, Run, Schedule};
 use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::sync::mpsc;
 
 use crate::body::Work;
-use crate::contenders::{Claim, Contender, Key, redis_peers};
+use crate::contenders::{Claim, Contender, GaveUp, Key};
+use crate::timer::Timer;
 
 const RUNTIMES: u64 = 8;
 const BURST_PERIOD: Duration = Duration::from_millis(20);
 const FRESH_KEYS_PER_TASK: u64 = 100_000_000;
-
-/// A connected contender, whose type only matters inside a run.
-pub trait Session {
-    fn run(&mut self, run: Run) -> Result<Reply>;
-    /// The last run's waits, in microseconds.
-    fn waits(&self) -> Box<dyn Iterator<Item = f32> + '_>;
-}
-
-pub struct Connected<C> {
-    contender: Arc<C>,
-    shop: Option<MultiplexedConnection>,
-    tallies: Vec<Tally>,
-    runtime: Runtime,
-}
+/// After the last arrival, so that the CPU time of releases in the background is counted.
+const AFTERMATH: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
-struct Tally {
-    waits: Vec<f32>,
-    in_time: u64,
+pub struct Tally {
+    /// In microseconds.
+    pub waits: Vec<f32>,
+    pub in_time: u64,
 }
 
 /// What the tasks of one run share.
-struct Race<C> {
+pub struct Race<C> {
     contender: Arc<C>,
     run: Run,
     work: Work,
     start: Instant,
+    end: Instant,
 }
 
-impl<C: Contender> Connected<C> {
-    pub fn open(connect: &Connect) -> Result<Box<dyn Session>> {
-        let runtime = match connect.load.schedule {
-            Schedule::CurrentThread => current_thread()?,
-            _ => Runtime::new()?,
-        };
-        let shop = match connect.load.body {
-            Body::Sale => Some(runtime.block_on(redis_peers::connection(&connect.endpoint))?),
-            Body::Empty | Body::Pause => None,
-        };
-        Ok(Box::new(Self {
-            contender: Arc::new(runtime.block_on(C::connect(connect))?),
-            shop,
-            tallies: Vec::new(),
-            runtime,
-        }))
-    }
-}
-
-impl<C: Contender> Session for Connected<C> {
-    fn run(&mut self, run: Run) -> Result<Reply> {
-        let (load, timed) = (run.load, run.timed);
-        let race = Arc::new(Race {
-            contender: Arc::clone(&self.contender),
-            work: Work {
-                load,
-                ledger: Ledger::open(&run.ledger)?,
-                shop: self.shop.clone(),
-            },
+impl<C: Contender> Race<C> {
+    pub fn run(runtime: &Runtime, contender: Arc<C>, run: Run, work: Work) -> Result<Vec<Tally>> {
+        let (load, start) = (run.load, Instant::now());
+        let race = Arc::new(Self {
+            end: start + Duration::from_millis(run.millis),
+            contender,
             run,
-            start: Instant::now(),
+            work,
+            start,
         });
-        self.tallies = match load.schedule {
-            Schedule::MultiThread | Schedule::CurrentThread | Schedule::Bursts => {
-                self.runtime.block_on(race.spawn(0..load.tasks))?
+        if !race.run.arrivals.is_empty() {
+            // In a task, as a server's listener is, so that no call starts with a hop between threads.
+            return Ok(vec![runtime.block_on(runtime.spawn(race.arrive()))??]);
+        }
+        let tallies = match load.schedule {
+            Schedule::OneRuntime | Schedule::Bursts => {
+                runtime.block_on(race.spawn(0..load.tasks))?
             }
             Schedule::ManyRuntimes => on_threads(RUNTIMES, |index| {
                 let tasks = (index..load.tasks).step_by(RUNTIMES as usize);
                 current_thread()?.block_on(race.spawn(tasks))
             })?,
             Schedule::Blocking => on_threads(load.tasks, |task| {
-                Ok(vec![race.block(task, self.runtime.handle())?])
+                Ok(vec![race.block(task, runtime.handle())?])
             })?,
         };
-        if timed {
-            self.runtime.block_on(self.contender.settle());
+        if race.run.timed {
+            runtime.block_on(race.contender.settle());
         }
-        Ok(Reply {
-            cycles: self
-                .tallies
-                .iter()
-                .map(|tally| tally.waits.len() as u64)
-                .sum(),
-            cycles_in_time: match C::AWAITS_RELEASE {
-                true => self.tallies.iter().map(|tally| tally.in_time).sum(),
-                false => 0,
-            },
-            compiling_ms: 0,
-        })
+        Ok(tallies)
     }
 
-    fn waits(&self) -> Box<dyn Iterator<Item = f32> + '_> {
-        Box::new(self.tallies.iter().flat_map(|tally| &tally.waits).copied())
+    /// Starts each call at its time, however many are still running.
+    async fn arrive(self: Arc<Self>) -> Result<Tally> {
+        let mut timer = Timer::new()?;
+        // A `JoinHandle` would keep each task's memory until the end.
+        let (report, mut reports) = mpsc::unbounded_channel();
+        for (number, &micros) in (0..).zip(&self.run.arrivals) {
+            let due = self.start + Duration::from_micros(micros.into());
+            timer.sleep_until(due).await?;
+            let (race, report) = (Arc::clone(&self), report.clone());
+            tokio::spawn(async move {
+                let claim = race.claim(number, 0);
+                let done = race.contender.cycle(claim, race.body(claim, due)).await;
+                let _ = report.send(done.map(|_| due.elapsed()));
+            });
+        }
+        drop(report);
+        let mut tally = Tally::default();
+        while let Some(took) = reports.recv().await {
+            tally.waits.push(took?.as_secs_f32() * 1e6);
+        }
+        tokio::time::sleep(AFTERMATH).await;
+        Ok(tally)
     }
-}
 
-impl<C: Contender> Race<C> {
     async fn spawn(self: &Arc<Self>, tasks: impl Iterator<Item = u64>) -> Result<Vec<Tally>> {
         let spawn = |task| {
             let handle = tokio::spawn(Arc::clone(self).repeat(task));
@@ -130,8 +109,11 @@ impl<C: Contender> Race<C> {
                 tokio::time::sleep_until((self.start + BURST_PERIOD * bursts).into()).await;
                 asked = Instant::now();
             }
-            let claim = self.claim(task, &tally);
-            let waited = self.contender.cycle(claim, self.body(claim, asked)).await?;
+            let claim = self.claim(task, tally.waits.len());
+            let waited = match self.contender.cycle(claim, self.body(claim, asked)).await {
+                Err(error) if error.is::<GaveUp>() => break,
+                waited => waited?,
+            };
             asked = self.record(&mut tally, waited);
         }
         Ok(tally)
@@ -141,7 +123,7 @@ impl<C: Contender> Race<C> {
         let mut tally = Tally::default();
         let mut asked = Instant::now();
         while self.is_open(asked) {
-            let claim = self.claim(task, &tally);
+            let claim = self.claim(task, tally.waits.len());
             let body = self.body(claim, asked);
             let waited = self.contender.blocking_cycle(runtime, claim, body)?;
             asked = self.record(&mut tally, waited);
@@ -150,16 +132,16 @@ impl<C: Contender> Race<C> {
     }
 
     fn is_open(&self, now: Instant) -> bool {
-        now < self.start + Duration::from_millis(self.run.millis)
+        now < self.end
     }
 
-    fn claim(&self, task: u64, tally: &Tally) -> Claim<'_> {
+    fn claim(&self, task: u64, cycle: usize) -> Claim<'_> {
         let load = &self.run.load;
         let count = load.key_count;
         let (first, second) = match load.keys {
             Keys::Fresh => {
                 let own = (self.run.first_task + task) * FRESH_KEYS_PER_TASK;
-                (own + tally.waits.len() as u64, None)
+                (own + cycle as u64, None)
             }
             Keys::One => (0, None),
             Keys::Skewed => {
@@ -178,6 +160,7 @@ impl<C: Contender> Race<C> {
             key: key(first),
             second_key: second.map(key),
             mode: load.mode,
+            end: self.end,
         }
     }
 
@@ -200,7 +183,7 @@ impl<C: Contender> Race<C> {
     }
 }
 
-fn current_thread() -> Result<Runtime> {
+pub fn current_thread() -> Result<Runtime> {
     Ok(Builder::new_current_thread().enable_all().build()?)
 }
 

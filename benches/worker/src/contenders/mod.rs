@@ -1,18 +1,24 @@
 //! The locks that the Rust worker runs.
 
-mod local;
+pub mod local;
 pub mod ours;
+pub mod record_peers;
 pub mod redis_peers;
-mod sql_peers;
+pub mod sql_peers;
 
 use std::fmt::{self, Display};
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
-use protocol::{Connect, Library, Mode};
+use anyhow::Result;
+use axum::extract::Path;
+use axum::http::StatusCode;
+use axum::routing::{MethodRouter, post};
+use protocol::{Connect, Mode};
 use tokio::runtime::Handle;
+use tokio::sync::{Mutex, MutexGuard};
 
-use crate::tasks::{Connected, Session};
+use crate::timer::Pauses;
 
 /// The peers' lease, which is dlock's default.
 const LEASE: Duration = Duration::from_secs(30);
@@ -40,6 +46,24 @@ pub trait Contender: Sized + Send + Sync + 'static {
         runtime.block_on(self.cycle(claim, body))
     }
 
+    /// An axum handler that locks the order in its path around a pause.
+    fn route(self: Arc<Self>, pauses: Pauses) -> MethodRouter {
+        post(async move |Path(number): Path<u64>| {
+            let claim = Claim {
+                task: number as usize,
+                key: Key::order(number),
+                second_key: None,
+                mode: Mode::Exclusive,
+                end: Instant::now(),
+            };
+            let body = async { pauses.pause().await.map(|()| Duration::ZERO) };
+            match self.cycle(claim, body).await {
+                Ok(_) => StatusCode::NO_CONTENT,
+                Err(_) => StatusCode::INTERNAL_SERVER_ERROR,
+            }
+        })
+    }
+
     /// Waits until every release has reached the store. No cycle follows.
     async fn settle(&self) {}
 }
@@ -50,6 +74,18 @@ pub struct Claim<'a> {
     pub key: Key<'a>,
     pub second_key: Option<Key<'a>>,
     pub mode: Mode,
+    /// When the run's time is up.
+    pub end: Instant,
+}
+
+/// The run's time was up before the lock was free, and the body did not run.
+#[derive(Debug)]
+pub struct GaveUp;
+
+impl Display for GaveUp {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("the lock was not free in time")
+    }
 }
 
 /// Each contender formats its key once a cycle, as a service would.
@@ -59,23 +95,47 @@ pub struct Key<'a> {
     pub number: u64,
 }
 
+impl Key<'static> {
+    pub fn order(number: u64) -> Self {
+        Self {
+            prefix: "order:",
+            number,
+        }
+    }
+}
+
 impl Display for Key<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{}{}", self.prefix, self.number)
     }
 }
 
-pub fn connect(connect: &Connect) -> Result<Box<dyn Session>> {
-    match connect.library {
-        Library::Macro => Connected::<ours::Attribute>::open(connect),
-        Library::Guard => Connected::<ours::Guards>::open(connect),
-        Library::Recipe => Connected::<redis_peers::Recipe>::open(connect),
-        Library::Rslock => Connected::<redis_peers::Rslock>::open(connect),
-        Library::DistributedLock => Connected::<redis_peers::DistributedLockRedis>::open(connect),
-        Library::SqlRecipe => Connected::<sql_peers::Recipe>::open(connect),
-        Library::Advisory => Connected::<sql_peers::Advisory>::open(connect),
-        Library::Local => Connected::<local::Local>::open(connect),
-        other => bail!("{other:?} is not written in Rust"),
+/// How a polling peer waits between tries.
+#[derive(Clone, Copy)]
+struct Retry {
+    below_ms: u64,
+}
+
+impl Retry {
+    fn of(connect: &Connect) -> Self {
+        Self {
+            below_ms: connect.tuning.retry_ms.unwrap_or(0).into(),
+        }
+    }
+
+    async fn sleep(self) {
+        if self.below_ms > 0 {
+            tokio::time::sleep(Duration::from_micros(fastrand::u64(..self.below_ms * 1000))).await;
+        }
+    }
+
+    /// For a slow store, on which the waiters that are left at the end would take seconds.
+    async fn sleep_or_give_up(self, claim: Claim<'_>) -> Result<()> {
+        let slept = tokio::time::timeout_at(claim.end.into(), self.sleep()).await;
+        match slept.is_ok() && Instant::now() < claim.end {
+            true => Ok(()),
+            false => Err(anyhow::Error::msg(GaveUp)),
+        }
     }
 }
 
@@ -93,5 +153,15 @@ impl<T> Pool<T> {
 
     fn of(&self, claim: Claim<'_>) -> &T {
         &self.0[claim.task % self.0.len()]
+    }
+}
+
+impl<T> Pool<Mutex<T>> {
+    /// The first that is free, so that a light load keeps to a few warm connections.
+    async fn take(&self, claim: Claim<'_>) -> MutexGuard<'_, T> {
+        match self.0.iter().find_map(|member| member.try_lock().ok()) {
+            Some(free) => free,
+            None => self.of(claim).lock().await,
+        }
     }
 }

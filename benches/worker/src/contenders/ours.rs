@@ -1,14 +1,19 @@
 //! dlock with its default settings, as its manual shows it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use axum::routing::{MethodRouter, post};
 use dlock::{Client, distributed_lock};
 use futures_util::FutureExt;
 use protocol::{Connect, Mode};
 use tokio::runtime::Handle;
 
 use super::{Claim, Contender, Key, Timed};
+use crate::timer::Pauses;
 
 pub struct Attribute {
     client: Client,
@@ -41,6 +46,18 @@ impl Attribute {
     }
 }
 
+struct App {
+    locks: Client,
+    pauses: Pauses,
+}
+
+#[distributed_lock(key = "order:<id>", client = app.locks)]
+async fn pay(State(app): State<Arc<App>>, Path(id): Path<u64>) -> Result<StatusCode, StatusCode> {
+    let paused = app.pauses.pause().await;
+    paused.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
 impl Contender for Attribute {
     const AWAITS_RELEASE: bool = false;
 
@@ -58,6 +75,11 @@ impl Contender for Attribute {
                 (Mode::Semaphore, _) => self.counted(claim.key, body).await,
             }
         }
+    }
+
+    fn route(self: Arc<Self>, pauses: Pauses) -> MethodRouter {
+        let locks = self.client.clone();
+        post(pay).with_state(Arc::new(App { locks, pauses }))
     }
 
     async fn settle(&self) {

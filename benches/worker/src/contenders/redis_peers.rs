@@ -7,25 +7,44 @@ use anyhow::{Result, ensure};
 use distributed_lock_core::traits::{DistributedLock, LockHandle, LockProvider};
 use distributed_lock_redis::RedisLockProvider;
 use fred::prelude::{Builder, ClientLike, RedisConfig};
-use protocol::{Connect, Endpoint};
+use protocol::{Connect, Endpoint, Store};
 use redis::aio::MultiplexedConnection;
 use redis::io::tcp::TcpSettings;
-use redis::{AsyncConnectionConfig, Client, IntoConnectionInfo, Script, TlsCertificates};
+use redis::{AsyncConnectionConfig, Client, Cmd, IntoConnectionInfo, Script, TlsCertificates};
 use rslock::LockManager;
 
-use super::{Claim, Contender, LEASE, Pool, Timed};
+use super::{Claim, Contender, LEASE, Pool, Retry, Timed};
 
-/// `SET NX PX`, and a script that deletes the key if it is still ours.
+/// `SET NX PX`, and a delete if the key is still ours: by a script, unless the server has a command for it.
 pub struct Recipe {
     connections: Pool<MultiplexedConnection>,
+    store: Store,
     release: Script,
     retry: Retry,
+}
+
+impl Recipe {
+    /// With a replica, `WAIT` goes out together with the `SET`.
+    async fn acquire(&self, set: &Cmd, redis: &mut MultiplexedConnection) -> Result<bool> {
+        if self.store != Store::Replica {
+            return Ok(set.query_async(redis).await?);
+        }
+        let mut both = redis::pipe();
+        both.add_command(set.clone())
+            .cmd("WAIT")
+            .arg(1)
+            .arg(LEASE.as_millis() as u64);
+        let (acquired, replicas): (bool, u32) = both.query_async(redis).await?;
+        ensure!(replicas > 0, "the replica did not confirm the lock");
+        Ok(acquired)
+    }
 }
 
 impl Contender for Recipe {
     async fn connect(connect: &Connect) -> Result<Self> {
         Ok(Self {
             connections: Pool::open(connect, async || connection(&connect.endpoint).await).await?,
+            store: connect.endpoint.store,
             release: Script::new(
                 "if redis.call('GET', KEYS[1]) == ARGV[1] then return redis.call('DEL', KEYS[1]) end return 0",
             ),
@@ -43,12 +62,21 @@ impl Contender for Recipe {
                 .arg("NX")
                 .arg("PX")
                 .arg(LEASE.as_millis() as u64);
-            while !set.query_async::<bool>(&mut redis).await? {
+            while !self.acquire(&set, &mut redis).await? {
                 self.retry.sleep().await;
             }
             let waited = body.await;
-            let mut release = self.release.key(&key);
-            let released: bool = release.arg(&token[..]).invoke_async(&mut redis).await?;
+            let released: bool = if self.store == Store::Valkey {
+                let mut release = redis::cmd("DELIFEQ");
+                release
+                    .arg(&key)
+                    .arg(&token[..])
+                    .query_async(&mut redis)
+                    .await?
+            } else {
+                let mut release = self.release.key(&key);
+                release.arg(&token[..]).invoke_async(&mut redis).await?
+            };
             ensure!(released, "the lock was lost");
             waited
         }
@@ -114,25 +142,6 @@ impl Contender for DistributedLockRedis {
             let waited = body.await;
             handle.release().await?;
             waited
-        }
-    }
-}
-
-#[derive(Clone, Copy)]
-struct Retry {
-    below_ms: u64,
-}
-
-impl Retry {
-    fn of(connect: &Connect) -> Self {
-        Self {
-            below_ms: connect.tuning.retry_ms.unwrap_or(0).into(),
-        }
-    }
-
-    async fn sleep(self) {
-        if self.below_ms > 0 {
-            tokio::time::sleep(Duration::from_micros(fastrand::u64(..self.below_ms * 1000))).await;
         }
     }
 }

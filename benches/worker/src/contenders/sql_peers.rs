@@ -46,14 +46,17 @@ impl Contender for Recipe {
 
     fn cycle(&self, claim: Claim<'_>, body: impl Timed) -> impl Timed {
         async move {
-            let connection = self.connections.of(claim);
             let (key, owner) = (claim.key.to_string(), fastrand::i64(..));
             let expiry = (SystemTime::UNIX_EPOCH.elapsed()? + LEASE).as_millis() as i64;
             let insert = query(self.insert).bind(&key).bind(owner).bind(expiry);
-            insert.execute(&mut *connection.lock().await).await?;
+            insert
+                .execute(&mut *self.connections.take(claim).await)
+                .await?;
             let waited = body.await;
             let delete = query(self.delete).bind(&key).bind(owner);
-            let deleted = delete.execute(&mut *connection.lock().await).await?;
+            let deleted = delete
+                .execute(&mut *self.connections.take(claim).await)
+                .await?;
             ensure!(deleted.rows_affected() == 1, "the lock was lost");
             waited
         }
@@ -70,7 +73,7 @@ impl Contender for Advisory {
 
     fn cycle(&self, claim: Claim<'_>, body: impl Timed) -> impl Timed {
         async move {
-            let mut connection = self.0.of(claim).lock().await;
+            let mut connection = self.0.take(claim).await;
             let key = claim.key.number as i64;
             // The cast gives the driver a column type that it knows, in place of `void`.
             let lock = query("SELECT pg_advisory_lock($1)::text").bind(key);

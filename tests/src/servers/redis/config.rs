@@ -8,6 +8,7 @@ use crate::certs::Certs;
 /// How to start the servers of a deployment.
 #[derive(Clone, Debug)]
 pub struct RedisConfig {
+    pub(super) program: &'static str,
     pub(super) lines: Vec<String>,
     pub(super) user: Option<String>,
     pub(super) password: Option<String>,
@@ -21,6 +22,7 @@ pub struct RedisConfig {
 impl Default for RedisConfig {
     fn default() -> Self {
         Self {
+            program: "redis-server",
             lines: Vec::new(),
             user: None,
             password: None,
@@ -35,6 +37,12 @@ impl Default for RedisConfig {
 }
 
 impl RedisConfig {
+    /// Runs another server that reads Redis's settings, such as `valkey-server`.
+    pub fn program(mut self, program: &'static str) -> Self {
+        self.program = program;
+        self
+    }
+
     /// Adds a line of `redis.conf`, such as `maxmemory 10mb`. It overrides the launcher's own.
     pub fn set(mut self, line: impl Into<String>) -> Self {
         self.lines.push(line.into());

@@ -75,7 +75,7 @@ impl RedisServer {
             listening = self.config.listening_lines(self.own_port),
             socket = self.socket(),
         );
-        let mut command = self.process.command(find_program("redis-server"));
+        let mut command = self.process.command(find_program(self.config.program));
         command
             .arg(self.process.write("redis.conf", file))
             .args(arguments);

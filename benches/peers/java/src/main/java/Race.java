@@ -11,6 +11,7 @@ import java.nio.file.StandardOpenOption;
 import java.util.Arrays;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CompletionException;
 import java.util.concurrent.CompletionStage;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
@@ -23,7 +24,8 @@ import java.util.stream.IntStream;
 /** One run of a load's tasks against one contender. */
 final class Race {
     private static final long FRESH_KEYS_PER_TASK = 100_000_000;
-    private static final long PAUSE_NANOS = 1_000_000;
+    // After the last arrival, as in every worker.
+    private static final long AFTERMATH_NANOS = 10_000_000;
     private static final VarHandle COUNTER =
             MethodHandles.byteBufferViewVarHandle(long[].class, ByteOrder.nativeOrder());
     // Kept between runs, so that a timed run starts no thread.
@@ -35,23 +37,56 @@ final class Race {
     private final Worker.Load load;
     private final ByteBuffer ledger;
     private final List<Task> tasks;
+    private final long pauseNanos;
+    private final long start;
     private final long end;
 
     Race(Contender peer, Worker.Request request) throws IOException {
         this.peer = peer;
         this.request = request;
         load = request.load();
+        pauseNanos = load.body().equals("brief") ? 100_000 : 1_000_000;
         try (var file = FileChannel.open(Path.of(request.ledger()), StandardOpenOption.READ, StandardOpenOption.WRITE)) {
             ledger = file.map(FileChannel.MapMode.READ_WRITE, 0, file.size());
         }
-        tasks = IntStream.range(0, load.tasks()).mapToObj(Task::new).toList();
+        tasks = IntStream.range(0, isSteady() ? request.arrivals().length : load.tasks())
+                .mapToObj(Task::new).toList();
         peer.prepare(load, request.prefix() + 0);
-        end = System.nanoTime() + TimeUnit.MILLISECONDS.toNanos(request.millis());
+        start = System.nanoTime();
+        end = start + TimeUnit.MILLISECONDS.toNanos(request.millis());
     }
 
     Worker.Reply run() {
         var compiler = ManagementFactory.getCompilationMXBean();
         long compiledBefore = compiler.getTotalCompilationTime();
+        if (isSteady()) arrive();
+        else repeat();
+        return new Worker.Reply(
+                cycles(),
+                tasks.stream().mapToLong(task -> task.inTime).sum(),
+                compiler.getTotalCompilationTime() - compiledBefore);
+    }
+
+    private boolean isSteady() {
+        return request.arrivals().length > 0;
+    }
+
+    /** Starts each task's one call at its time, however many are still running. */
+    private void arrive() {
+        for (Task task : tasks) {
+            long due = start + TimeUnit.MICROSECONDS.toNanos(request.arrivals()[task.number]);
+            sleepUntil(due);
+            task.call(due);
+        }
+        tasks.forEach(task -> task.done.join());
+        sleepUntil(System.nanoTime() + AFTERMATH_NANOS);
+    }
+
+    private static void sleepUntil(long due) {
+        for (long left; (left = due - System.nanoTime()) > 0; ) LockSupport.parkNanos(left);
+    }
+
+    private void repeat() {
         var all = CompletableFuture.allOf(tasks.stream().map(task -> task.done).toArray(CompletableFuture[]::new));
         for (Task task : tasks) {
             // The others may wait for ever for the lock of one that failed.
@@ -62,10 +97,6 @@ final class Race {
             else THREADS.execute(task::repeat);
         }
         all.join();
-        return new Worker.Reply(
-                cycles(),
-                tasks.stream().mapToLong(task -> task.inTime).sum(),
-                compiler.getTotalCompilationTime() - compiledBefore);
     }
 
     void saveWaits(Path path) throws IOException {
@@ -86,7 +117,7 @@ final class Race {
         private final long[] seen = new long[2];
         private long[] keys;
         private long asked;
-        private float[] waits = new float[64];
+        private float[] waits = new float[1];
         private int cycles;
         private int inTime;
 
@@ -106,12 +137,7 @@ final class Race {
         void body() {
             enter();
             switch (load.body()) {
-                case "pause" -> {
-                    long due = System.nanoTime() + PAUSE_NANOS;
-                    for (long left = PAUSE_NANOS; left > 0; left = due - System.nanoTime()) {
-                        LockSupport.parkNanos(left);
-                    }
-                }
+                case "brief", "pause" -> sleepUntil(System.nanoTime() + pauseNanos);
                 case "sale" -> peer.sell().toCompletableFuture().join();
                 default -> {}
             }
@@ -121,15 +147,34 @@ final class Race {
         CompletionStage<Void> bodyAsync() {
             enter();
             CompletionStage<Void> work = switch (load.body()) {
-                case "pause" -> {
+                case "brief", "pause" -> {
                     var paused = new CompletableFuture<Void>();
-                    TIMER.schedule(() -> paused.complete(null), PAUSE_NANOS, TimeUnit.NANOSECONDS);
+                    TIMER.schedule(() -> paused.complete(null), pauseNanos, TimeUnit.NANOSECONDS);
                     yield paused;
                 }
                 case "sale" -> peer.sell();
                 default -> CompletableFuture.completedFuture(null);
             };
             return work.thenRun(this::leave);
+        }
+
+        /** Runs one cycle, whose wait lasts from {@code due} to its end. */
+        private void call(long due) {
+            chooseKeys();
+            var cycle = peer.isAsynchronous() ? peer.cycleAsync(this) : CompletableFuture.runAsync(this::cycle, THREADS);
+            cycle.whenComplete((nothing, failure) -> {
+                waits[0] = (System.nanoTime() - due) / 1e3f;
+                if (failure == null) done.complete(null);
+                else done.completeExceptionally(failure);
+            });
+        }
+
+        private void cycle() {
+            try {
+                peer.cycle(this);
+            } catch (Exception failure) {
+                throw new CompletionException(failure);
+            }
         }
 
         private void repeat() {
@@ -161,6 +206,11 @@ final class Race {
             asked = System.nanoTime();
             if (asked - end >= 0) return false;
             inTime = cycles;
+            chooseKeys();
+            return true;
+        }
+
+        private void chooseKeys() {
             var random = ThreadLocalRandom.current();
             int count = load.keyCount();
             keys = switch (load.keys()) {
@@ -174,7 +224,6 @@ final class Race {
                 }
                 default -> throw new IllegalArgumentException("unknown keys " + load.keys());
             };
-            return true;
         }
 
         private void enter() {

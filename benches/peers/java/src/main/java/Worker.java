@@ -12,7 +12,7 @@ public final class Worker {
     /** Has the fields of every kind of request. */
     record Request(
             String request, String library, Endpoint endpoint, Tuning tuning, Load load,
-            String prefix, long firstTask, long millis, String ledger, String waits) {}
+            String prefix, long firstTask, long millis, int[] arrivals, String ledger, String path) {}
 
     record Endpoint(String store, List<String> addresses) {}
 
@@ -46,10 +46,8 @@ public final class Worker {
                     race = new Race(peer, request);
                     reply = race.run();
                 }
-                case "finish" -> {
-                    peer.close();
-                    race.saveWaits(Path.of(request.waits()));
-                }
+                case "waits" -> race.saveWaits(Path.of(request.path()));
+                case "finish" -> peer.close();
                 default -> throw new IllegalArgumentException("unknown request " + request.request());
             }
             System.out.println(json.toJson(reply));
@@ -59,6 +57,7 @@ public final class Worker {
     private static Contender connect(Request request) throws Exception {
         return switch (request.library()) {
             case "redisson" -> new RedissonPeer(request);
+            case "no-lock" -> new NoLock("asynchronous".equals(request.tuning().calls()));
             case "curator" -> new CuratorPeer(request);
             default -> throw new IllegalArgumentException(request.library() + " is not written in Java");
         };

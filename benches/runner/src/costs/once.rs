@@ -7,15 +7,16 @@ use anyhow::{Result, anyhow, ensure};
 use harness::servers::redis::RedisServer;
 use protocol::Probe;
 
-use crate::costs::{Client, count_requests, median_of};
-use crate::results::Check;
+use super::client::{Client, median_of};
+use super::redis::count_requests;
+use crate::outcome::Check;
 
 const TASKS: u64 = 256;
 const LONG_KEEP_MILLIS: u64 = 600_000;
 
 pub fn shared(_quick: bool) -> Result<Vec<Check>> {
     let server = RedisServer::start();
-    let clients = [(); 3].map(|()| Client::open(&server));
+    let clients = [(); 3].map(|()| Client::open(server.url()));
     let clients = clients.into_iter().collect::<Result<Vec<_>>>()?;
     let start = Instant::now();
     let share = |mut client: Client| {
@@ -43,7 +44,7 @@ pub fn read(quick: bool) -> Result<Vec<Check>> {
     const ONE_BY_ONE: u64 = 1000;
     let keys = if quick { 10_000 } else { 100_000 };
     let server = RedisServer::start();
-    let mut client = Client::open(&server)?;
+    let mut client = Client::open(server.url())?;
     let run = |keys, tasks| Probe::RunEach {
         keys,
         tasks,
@@ -71,7 +72,7 @@ pub fn read(quick: bool) -> Result<Vec<Check>> {
 pub fn expiry(quick: bool) -> Result<Vec<Check>> {
     let keys = if quick { 10_000 } else { 100_000 };
     let server = RedisServer::start();
-    let mut client = Client::open(&server)?;
+    let mut client = Client::open(server.url())?;
     let stored = || redis::cmd("DBSIZE").query::<u64>(&mut server.connection());
     let at_first = stored()?;
     let (tasks, keep_millis) = (TASKS, 3000);

@@ -1,0 +1,93 @@
+//! Tasks that want the same keys, around a body that takes time.
+
+use protocol::{Body, Keys, Library, Load, Store};
+
+use super::{Row, against_redisson, names, on, one_key, reading, semaphore};
+use crate::comparison::Comparison;
+use crate::comparison::Target::*;
+
+pub fn rows() -> Vec<Row> {
+    let skewed = Load {
+        keys: Keys::Skewed,
+        key_count: 10_000,
+        ..Load::fresh(64)
+    };
+    let transfers = Load {
+        keys: Keys::Pair,
+        key_count: 100,
+        ..Load::fresh(32)
+    };
+    let mut rows = vec![
+        around(Body::Pause, on(Store::DistantRedis, one_key(1)))
+            .processes(8)
+            .row(
+                "hot-distant",
+                "one key, 1 ms body, 8 processes of 1 task",
+                &[Idle(0.5), LongestWait(0.5)],
+            ),
+        around(Body::Pause, on(Store::Redis, one_key(64)))
+            .processes(4)
+            .stretch(2)
+            .row(
+                "hot-crowd",
+                "one key, 1 ms body, 4 processes of 64 tasks",
+                &[Idle(0.5), FairShare(0.8)],
+            ),
+        around(Body::Sale, on(Store::DistantRedis, one_key(64)))
+            .processes(2)
+            .row(
+                "flash-sale",
+                "a flash sale, 2 processes of 64 tasks",
+                &[OfLocal(0.9)],
+            ),
+        // Until tasks have piled up behind the most popular key, a rate is higher than that key can sustain.
+        around(Body::Pause, on(Store::Redis, skewed))
+            .processes(4)
+            .stretch(3)
+            .row(
+                "skewed",
+                "10,000 skewed keys, 1 ms body, 4 processes of 64 tasks",
+                &[OfLocal(0.9)],
+            ),
+        around(Body::Pause, against_redisson(transfers))
+            .processes(2)
+            .row(
+                "transfers",
+                "two of 100 keys, 1 ms body, 2 processes of 32 tasks",
+                &[Idle(0.5)],
+            ),
+        around(Body::Pause, against_redisson(reading(one_key(64)))).row(
+            "read-lock",
+            "64 tasks reading one key, 1 ms body",
+            &[Idle(0.5)],
+        ),
+        around(Body::Pause, against_redisson(semaphore(16))).row(
+            "semaphore",
+            "64 tasks sharing 16 permits, 1 ms body",
+            &[Idle(0.5)],
+        ),
+    ];
+    let hot = [(Store::Etcd, 8, 1.0), (Store::Zookeeper, 8, 2.0)];
+    rows.extend(hot.map(|(store, tasks, times)| {
+        let name = format!("{}-hot", names(store).0);
+        let title = format!("one key, 0.1 ms body, 2 processes of {tasks} tasks");
+        let comparison = on(
+            store,
+            Load {
+                body: Body::Brief,
+                ..one_key(tasks)
+            },
+        )
+        .processes(2);
+        comparison
+            .stretch(if tasks > 8 { 3 } else { 1 })
+            .row(name, title, &[Speed(times)])
+    }));
+    rows
+}
+
+/// The same load under local locks shows how fast any lock could be.
+fn around(body: Body, mut comparison: Comparison) -> Comparison {
+    comparison.load.body = body;
+    comparison.beside(Some(Library::Local))
+}
