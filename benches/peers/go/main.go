@@ -20,7 +20,7 @@ type request struct {
 		Addresses []string
 		Settings  struct{ Kubeconfig string }
 	}
-	Tuning   struct {
+	Tuning struct {
 		Variant     string
 		Connections int
 		RetryMs     int `json:"retry_ms"`

@@ -198,6 +198,7 @@ pub enum Store {
     Sqlite,
     Etcd,
     Zookeeper,
+    Kubernetes,
 }
 
 /// A contender's settings. Those that do not apply to it are `None`.

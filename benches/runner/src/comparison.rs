@@ -14,6 +14,7 @@ pub struct Comparison {
     pub key_bytes: usize,
     /// How many usual turns one of this row's lasts.
     pub stretch: u32,
+    /// From the one that is expected to lead.
     pub peers: &'static [Library],
     /// Shown beside the peers, but not a peer.
     pub beside: Option<Library>,

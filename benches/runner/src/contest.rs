@@ -197,6 +197,10 @@ impl<'a> Contest<'a> {
     fn run_final(&mut self) -> Vec<(Entrant, Vec<Sample>)> {
         let mut entrants = self.our_finalists();
         entrants.extend(self.leading_peers(|entrant| (entrant.library, entrant.tuning.runtime)));
+        // One unlucky heat must not put out the peer that is expected to lead.
+        let favourite = self.best_of(&self.comparison.peers[..1]);
+        let favourite = favourite.filter(|favourite| !entrants.contains(favourite));
+        entrants.extend(favourite);
         entrants.extend(self.best_of(self.comparison.beside.as_slice()));
         for baseline in entrants.clone().into_iter().map(Entrant::baseline) {
             if self.comparison.is_steady() && !entrants.contains(&baseline) {

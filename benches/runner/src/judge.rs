@@ -10,10 +10,12 @@ pub fn judge(comparison: &Comparison, outcome: &mut Outcome) {
     outcome.fastest_peer = peers
         .max_by(|a, b| a.speed().total_cmp(&b.speed()))
         .cloned();
-    let (Some(peer), Some(_)) = (&outcome.fastest_peer, outcome.dlock()) else {
-        return;
-    };
+    if let (Some(peer), Some(_)) = (&outcome.fastest_peer, outcome.dlock()) {
+        outcome.checks = checks(comparison, outcome, peer);
+    }
+}
 
+fn checks(comparison: &Comparison, outcome: &Outcome, peer: &Figures) -> Vec<Check> {
     let ours = outcome.finalists(&DLOCK);
     let least = |field: fn(&Figures) -> f64| ours.clone().map(field).fold(f64::NAN, f64::min);
     let most = |field: fn(&Figures) -> f64| ours.clone().map(field).fold(f64::NAN, f64::max);
@@ -40,7 +42,7 @@ pub fn judge(comparison: &Comparison, outcome: &mut Outcome) {
             Bound::AtMost(bound) => Check::at_most(value, bound, target.unit()),
         }
     };
-    outcome.checks = comparison.targets.iter().map(check).collect();
+    comparison.targets.iter().map(check).collect()
 }
 
 /// A whole that noise has made negative gives no number, which meets no target.

@@ -8,6 +8,7 @@ use harness::process::Server;
 use harness::proxy::Direction;
 use harness::servers::ensemble::{Ensemble, Setup};
 use harness::servers::etcd::Etcd;
+use harness::servers::kubernetes::{self, Kubernetes};
 use harness::servers::redis::{
     RedisCluster, RedisConfig, RedisServer, RedlockNodes, ReplicatedRedis,
 };
@@ -16,6 +17,11 @@ use harness::servers::zookeeper::ZooKeeper;
 use protocol::{Endpoint, Store};
 
 use crate::usage;
+
+const STOCK: Setup<'_> = Setup {
+    stock: true,
+    ..Setup::SINGLE
+};
 
 /// Servers that run until this is dropped.
 pub struct Deployment {
@@ -50,6 +56,7 @@ impl Deployment {
             Store::Sqlite => Self::sql(store, Engine::Sqlite),
             Store::Etcd => Self::ensemble::<Etcd>(store),
             Store::Zookeeper => Self::ensemble::<ZooKeeper>(store),
+            Store::Kubernetes => Self::kubernetes(),
         }
     }
 
@@ -98,15 +105,23 @@ impl Deployment {
     }
 
     fn ensemble<E: Ensemble>(store: Store) -> Self {
-        let ensemble = E::start(Setup {
-            stock: true,
-            ..Setup::SINGLE
-        });
+        let ensemble = E::start(STOCK);
         let members = ensemble
             .members()
             .iter()
             .map(|member| (member.port, &member.server));
         Self::new(store, ensemble.url(), members).keep(ensemble)
+    }
+
+    fn kubernetes() -> Self {
+        let cluster = Kubernetes::start(STOCK);
+        // As client-go's is, dlock's limit on its own rate is lifted.
+        let url = format!("{}&qps=100000", cluster.url());
+        let etcd = &cluster.etcd.members()[0];
+        let nodes = [(cluster.port, &cluster.server), (etcd.port, &etcd.server)];
+        let login = cluster.kubeconfig(kubernetes::USER).display().to_string();
+        let deployment = Self::new(Store::Kubernetes, url, nodes);
+        deployment.set([("kubeconfig", &login)]).keep(cluster)
     }
 
     fn new<'a>(
@@ -129,6 +144,13 @@ impl Deployment {
             pids: processes.into_iter().filter_map(Server::pid).collect(),
             servers: Box::new(()),
         }
+    }
+
+    fn set<const N: usize>(mut self, settings: [(&str, &str); N]) -> Self {
+        self.endpoint.settings = settings
+            .map(|(name, value)| (name.into(), value.into()))
+            .into();
+        self
     }
 
     fn keep(self, servers: impl Any) -> Self {

@@ -16,6 +16,10 @@ use tokio::sync::{mpsc, oneshot};
 pub struct Timer(AsyncFd<OwnedFd>);
 
 impl Timer {
+    #[allow(
+        deprecated,
+        reason = "it is sound for an owned descriptor, and its successor is unsafe"
+    )]
     pub fn new() -> Result<Self> {
         let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::NONBLOCK)?;
         Ok(Self(AsyncFd::with_interest(timer, Interest::READABLE)?))

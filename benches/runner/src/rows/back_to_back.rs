@@ -36,6 +36,7 @@ pub fn rows() -> Vec<Row> {
         (Store::Etcd, 64, 4.58),
         (Store::Zookeeper, 1, 3.74),
         (Store::Zookeeper, 64, 5.7),
+        (Store::Kubernetes, 1, 1.0),
     ];
     rows.extend(others.map(|(store, tasks, times)| fresh(store, tasks, &[Speed(times)])));
     rows

@@ -25,7 +25,7 @@ pub fn rows() -> Vec<Row> {
                 "one key, 1 ms body, 8 processes of 1 task",
                 &[Idle(0.5), LongestWait(0.5)],
             ),
-        around(Body::Pause, on(Store::Redis, one_key(64)))
+        around(Body::Pause, crowded(Store::Redis, one_key(64)))
             .processes(4)
             .stretch(2)
             .row(
@@ -33,7 +33,7 @@ pub fn rows() -> Vec<Row> {
                 "one key, 1 ms body, 4 processes of 64 tasks",
                 &[Idle(0.5), FairShare(0.8)],
             ),
-        around(Body::Sale, on(Store::DistantRedis, one_key(64)))
+        around(Body::Sale, crowded(Store::DistantRedis, one_key(64)))
             .processes(2)
             .row(
                 "flash-sale",
@@ -41,7 +41,7 @@ pub fn rows() -> Vec<Row> {
                 &[OfLocal(0.9)],
             ),
         // Until tasks have piled up behind the most popular key, a rate is higher than that key can sustain.
-        around(Body::Pause, on(Store::Redis, skewed))
+        around(Body::Pause, crowded(Store::Redis, skewed))
             .processes(4)
             .stretch(3)
             .row(
@@ -67,7 +67,11 @@ pub fn rows() -> Vec<Row> {
             &[Idle(0.5)],
         ),
     ];
-    let hot = [(Store::Etcd, 8, 1.0), (Store::Zookeeper, 8, 2.0)];
+    let hot = [
+        (Store::Etcd, 8, 1.0),
+        (Store::Zookeeper, 8, 2.0),
+        (Store::Kubernetes, 64, 10.0),
+    ];
     rows.extend(hot.map(|(store, tasks, times)| {
         let name = format!("{}-hot", names(store).0);
         let title = format!("one key, 0.1 ms body, 2 processes of {tasks} tasks");
@@ -84,6 +88,15 @@ pub fn rows() -> Vec<Row> {
             .row(name, title, &[Speed(times)])
     }));
     rows
+}
+
+/// Turns with many waiters end slowly. The peers that are left out poll as the first does, at a higher cost.
+fn crowded(store: Store, load: Load) -> Comparison {
+    Comparison::new(
+        store,
+        load,
+        &[Library::Recipe, Library::Redisson, Library::Rueidislock],
+    )
 }
 
 /// The same load under local locks shows how fast any lock could be.

@@ -51,6 +51,11 @@ pub fn rows() -> Vec<Row> {
             "etcd, 10,000 locks held",
             OnStore(Store::Etcd, stores::memory),
         ),
+        row(
+            "kubernetes-resign",
+            "Kubernetes, from a resignation to the next leader",
+            OnStore(Store::Kubernetes, stores::resign),
+        ),
     ];
     // These come last, since one that runs out of time leaves its holds in the store.
     let crowded = [
@@ -60,6 +65,7 @@ pub fn rows() -> Vec<Row> {
         Store::Sqlite,
         Store::Etcd,
         Store::Zookeeper,
+        Store::Kubernetes,
     ];
     rows.extend(crowded.map(|store| {
         let (name, title) = names(store);

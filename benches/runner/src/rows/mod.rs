@@ -141,6 +141,7 @@ fn names(store: Store) -> (&'static str, &'static str) {
         Store::Sqlite => ("sqlite", "SQLite"),
         Store::Etcd => ("etcd", "etcd"),
         Store::Zookeeper => ("zookeeper", "ZooKeeper"),
+        Store::Kubernetes => ("kubernetes", "Kubernetes"),
     }
 }
 
@@ -156,6 +157,7 @@ fn on(store: Store, load: Load) -> Comparison {
         Store::Postgres | Store::Mariadb | Store::Sqlite => &[SqlRecipe],
         Store::Etcd => &[Concurrency],
         Store::Zookeeper => &[Curator],
+        Store::Kubernetes => &[ClientGo],
     };
     Comparison::new(store, load, peers)
 }

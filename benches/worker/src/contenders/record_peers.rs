@@ -1,6 +1,6 @@
 //! What teams write by hand on object storage and on MongoDB.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use mongodb::Collection;
 use mongodb::bson::{DateTime, Document, doc};
 use mongodb::error::{ErrorKind, WriteFailure};
@@ -67,11 +67,8 @@ impl Contender for Upsert {
         options.write_concern = Some(WriteConcern::majority());
         options.max_pool_size = connect.tuning.connections;
         let client = mongodb::Client::with_options(options)?;
-        let database = client
-            .default_database()
-            .context("the URL has no database")?;
         Ok(Self {
-            locks: database.collection("recipe_locks"),
+            locks: client.database("recipe").collection("locks"),
             retry: Retry::of(connect),
         })
     }
