@@ -14,7 +14,7 @@ pub mod proxy;
 #[path = "../../../tests/src/servers/mod.rs"]
 pub mod servers;
 
-/// For the SQL launchers. The runner is never inside a runtime already.
+/// For the launchers that ask their servers. The runner is never inside a runtime already.
 fn block_on<T>(future: impl Future<Output = T>) -> T {
     let runtime = tokio::runtime::Runtime::new().expect("build a runtime");
     runtime.block_on(future)

@@ -199,6 +199,8 @@ pub enum Store {
     Etcd,
     Zookeeper,
     Kubernetes,
+    Minio,
+    Mongodb,
 }
 
 /// A contender's settings. Those that do not apply to it are `None`.

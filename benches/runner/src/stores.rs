@@ -9,6 +9,8 @@ use harness::proxy::Direction;
 use harness::servers::ensemble::{Ensemble, Setup};
 use harness::servers::etcd::Etcd;
 use harness::servers::kubernetes::{self, Kubernetes};
+use harness::servers::mongodb::MongoDb;
+use harness::servers::object::{self, ObjectServer, Service};
 use harness::servers::redis::{
     RedisCluster, RedisConfig, RedisServer, RedlockNodes, ReplicatedRedis,
 };
@@ -57,6 +59,8 @@ impl Deployment {
             Store::Etcd => Self::ensemble::<Etcd>(store),
             Store::Zookeeper => Self::ensemble::<ZooKeeper>(store),
             Store::Kubernetes => Self::kubernetes(),
+            Store::Minio => Self::minio(),
+            Store::Mongodb => Self::ensemble::<MongoDb>(store),
         }
     }
 
@@ -122,6 +126,20 @@ impl Deployment {
         let login = cluster.kubeconfig(kubernetes::USER).display().to_string();
         let deployment = Self::new(Store::Kubernetes, url, nodes);
         deployment.set([("kubeconfig", &login)]).keep(cluster)
+    }
+
+    fn minio() -> Self {
+        let minio = ObjectServer::start(Service::Minio);
+        let endpoint = format!("http://127.0.0.1:{}", minio.port());
+        let settings = [
+            ("endpoint", endpoint.as_str()),
+            ("allow_http", "true"),
+            ("bucket", object::BUCKET),
+            ("access_key_id", object::USER),
+            ("secret_access_key", object::SECRET),
+        ];
+        let deployment = Self::new(Store::Minio, minio.url(), [(minio.port(), &minio.server)]);
+        deployment.set(settings).keep(minio)
     }
 
     fn new<'a>(

@@ -19,6 +19,8 @@ use crate::workers::{Language, Worker, Workers};
 const LEAD_IN: Duration = Duration::from_millis(30);
 /// A JVM also has to fill the pools and caches of its new threads.
 const JVM_LEAD_IN: Duration = Duration::from_millis(100);
+/// dlock moves its work to the caller's runtime once that has been its only caller for 100 ms.
+const DLOCK_LEAD_IN: Duration = Duration::from_millis(150);
 const STOCK: u64 = 1_000_000_000;
 
 #[derive(Clone, Copy)]
@@ -62,7 +64,11 @@ impl Turn<'_> {
 
     pub fn lead_in(self, team: &mut [Worker]) -> Result<()> {
         let (mut load, is_java) = (self.load(), self.entrant.language == Language::Java);
-        let length = if is_java { JVM_LEAD_IN } else { LEAD_IN };
+        let length = match self.entrant.library {
+            Library::Macro | Library::Guard => DLOCK_LEAD_IN,
+            _ if is_java => JVM_LEAD_IN,
+            _ => LEAD_IN,
+        };
         if load.keys != Keys::Fresh {
             // On a slow store, a fresh key for every task would take longer than the turn.
             load = Load::fresh(if is_java {
@@ -73,15 +79,13 @@ impl Turn<'_> {
         }
         let path = team[0].file("ledger");
         Ledger::create(&path, 0)?;
-        ask_all(team, length, self.run(load, length, None, &path, false))?;
-        // A client that adapts to its load has to see the real one.
-        if let Some(rate) = self.steady_rate() {
-            ask_all(
-                team,
-                length,
-                self.run(load, length, Some(rate), &path, false),
-            )?;
-        }
+        let mut run =
+            |length, rate| ask_all(team, length, self.run(load, length, rate, &path, false));
+        match self.steady_rate() {
+            None => run(length, None)?,
+            // The first opens every connection, and the second lets a client adapt to the real load.
+            rate => run(LEAD_IN, None).and_then(|_| run(length, rate))?,
+        };
         Ok(())
     }
 

@@ -37,6 +37,9 @@ pub fn rows() -> Vec<Row> {
         (Store::Zookeeper, 1, 3.74),
         (Store::Zookeeper, 64, 5.7),
         (Store::Kubernetes, 1, 1.0),
+        (Store::Minio, 1, 1.0),
+        (Store::Mongodb, 1, 1.0),
+        (Store::Mongodb, 64, 2.0),
     ];
     rows.extend(others.map(|(store, tasks, times)| fresh(store, tasks, &[Speed(times)])));
     rows

@@ -71,6 +71,8 @@ pub fn rows() -> Vec<Row> {
         (Store::Etcd, 8, 1.0),
         (Store::Zookeeper, 8, 2.0),
         (Store::Kubernetes, 64, 10.0),
+        (Store::Minio, 64, 10.0),
+        (Store::Mongodb, 64, 10.0),
     ];
     rows.extend(hot.map(|(store, tasks, times)| {
         let name = format!("{}-hot", names(store).0);

@@ -66,6 +66,8 @@ pub fn rows() -> Vec<Row> {
         Store::Etcd,
         Store::Zookeeper,
         Store::Kubernetes,
+        Store::Minio,
+        Store::Mongodb,
     ];
     rows.extend(crowded.map(|store| {
         let (name, title) = names(store);

@@ -142,6 +142,8 @@ fn names(store: Store) -> (&'static str, &'static str) {
         Store::Etcd => ("etcd", "etcd"),
         Store::Zookeeper => ("zookeeper", "ZooKeeper"),
         Store::Kubernetes => ("kubernetes", "Kubernetes"),
+        Store::Minio => ("minio", "MinIO"),
+        Store::Mongodb => ("mongodb", "MongoDB"),
     }
 }
 
@@ -158,6 +160,8 @@ fn on(store: Store, load: Load) -> Comparison {
         Store::Etcd => &[Concurrency],
         Store::Zookeeper => &[Curator],
         Store::Kubernetes => &[ClientGo],
+        Store::Minio => &[ObjectRecipe],
+        Store::Mongodb => &[MongoRecipe],
     };
     Comparison::new(store, load, peers)
 }
