@@ -76,7 +76,7 @@ pub fn questions(library: Library, comparison: &Comparison) -> Vec<Vec<Choice>> 
         Library::Rueidislock => vec![Some(connections(&[1, 2]))],
         // Waiters that retry sooner only swamp these stores.
         Library::ClientGo | Library::ObjectRecipe | Library::MongoRecipe => {
-            let retry = choices([200, 50, 1000], |tuning, ms| tuning.retry_ms = Some(ms));
+            let retry = choices([1000, 200, 2000], |tuning, ms| tuning.retry_ms = Some(ms));
             let pool = (library == Library::MongoRecipe).then(|| connections(&[64, 16]));
             vec![contended.then_some(retry), pool]
         }

@@ -112,6 +112,10 @@ impl Turn<'_> {
 
         let each = |field: fn(&Reply) -> u64| replies.iter().map(field);
         let cycles: u64 = each(|reply| reply.cycles).sum();
+        // Waiters that swamp a slow store lose a heat, and may do better with other settings.
+        if cycles == 0 && self.round == 0 {
+            return Ok(Sample::default());
+        }
         ensure!(cycles > 0, "no cycle ended");
         if load.counts_updates() {
             let made = cycles * if load.keys == Keys::Pair { 2 } else { 1 };

@@ -67,14 +67,15 @@ pub fn rows() -> Vec<Row> {
             &[Idle(0.5)],
         ),
     ];
+    // On a slow store, the first tries of all tasks take much of a usual turn.
     let hot = [
-        (Store::Etcd, 8, 1.0),
-        (Store::Zookeeper, 8, 2.0),
-        (Store::Kubernetes, 64, 10.0),
-        (Store::Minio, 64, 10.0),
-        (Store::Mongodb, 64, 10.0),
+        (Store::Etcd, 8, 1, 1.0),
+        (Store::Zookeeper, 8, 1, 2.0),
+        (Store::Kubernetes, 64, 5, 10.0),
+        (Store::Minio, 64, 3, 10.0),
+        (Store::Mongodb, 64, 2, 10.0),
     ];
-    rows.extend(hot.map(|(store, tasks, times)| {
+    rows.extend(hot.map(|(store, tasks, stretch, times)| {
         let name = format!("{}-hot", names(store).0);
         let title = format!("one key, 0.1 ms body, 2 processes of {tasks} tasks");
         let comparison = on(
@@ -86,7 +87,7 @@ pub fn rows() -> Vec<Row> {
         )
         .processes(2);
         comparison
-            .stretch(if tasks > 8 { 3 } else { 1 })
+            .stretch(stretch)
             .row(name, title, &[Speed(times)])
     }));
     rows
