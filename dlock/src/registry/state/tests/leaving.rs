@@ -155,3 +155,22 @@ fn a_drain_waits_for_a_result_until_it_can_no_longer_be_stored() {
     assert_eq!(rig.told(&mut completion), Told::Lost(LossReason::Expired));
     assert!(rig.state.is_drained());
 }
+
+#[test]
+fn releases_stop_waiting_for_company_while_most_get_none() {
+    let mut rig = Rig::new();
+    let mut put_off = |releases: usize, pause: Duration| {
+        let is_put_off = |_: &_| {
+            let (holder, released) = (rig.hold("key"), rig.now);
+            rig.leave(&holder);
+            let (sent, waited) = rig.send_when_due();
+            rig.reply(sent, busy());
+            rig.pass(released + pause - rig.now);
+            !waited.is_zero()
+        };
+        (0..releases).filter(is_put_off).count()
+    };
+    assert_eq!(put_off(20, millis(1)), 20);
+    assert_eq!(put_off(20, millis(2)), 9);
+    assert_eq!(put_off(20, millis(1)), 12);
+}

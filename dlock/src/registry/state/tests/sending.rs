@@ -108,3 +108,15 @@ fn calls_share_the_last_few_terms() {
     let all = Vec::from_iter((0..9).map(&mut intern));
     assert!(Arc::ptr_eq(&all[1], &intern(1)) && !Arc::ptr_eq(&all[0], &intern(0)));
 }
+
+#[test]
+fn the_driver_is_busy_from_a_call_until_its_reply() {
+    let mut rig = Rig::new();
+    let progress = |rig: &Rig| (rig.state.is_busy(rig.now), rig.state.waiting_since());
+    let _call = rig.lock("key");
+    assert_eq!(progress(&rig), (true, Moment::NEVER));
+    let sent = rig.send();
+    assert_eq!(progress(&rig), (true, rig.now));
+    rig.reply(sent, busy());
+    assert_eq!(progress(&rig), (false, Moment::NEVER));
+}
