@@ -27,16 +27,16 @@ pub struct Abilities {
 }
 
 impl Abilities {
-    /// No clock, no watch and no revisions.
+    /// No clock and no watch.
     pub const FEWEST: Self = Self {
         cleanup: Cleanup::FloorRecord,
         has_clock: false,
         has_watch: false,
     };
 
-    /// All three.
+    /// Both.
     pub const ALL: Self = Self {
-        cleanup: Cleanup::Revision,
+        cleanup: Cleanup::FloorRecord,
         has_clock: true,
         has_watch: true,
     };
@@ -162,11 +162,7 @@ impl TestRecords {
     }
 
     fn version(&self, revision: u64) -> Version {
-        let version = Version::new(revision.to_string());
-        match self.abilities.cleanup {
-            Cleanup::Revision => version.with_revision(revision),
-            _ => version,
-        }
+        Version::new(revision.to_string())
     }
 
     fn has_version(&self, contents: &Contents, key: &str, version: Option<Version>) -> bool {

@@ -28,7 +28,7 @@ fn a_store_with_no_clock_conforms() {
 
 #[tokio::test]
 async fn fences_rise_past_a_record_that_was_deleted() {
-    for (cleanup, left) in [(Cleanup::FloorRecord, &[""][..]), (Cleanup::Revision, &[])] {
+    for (cleanup, left) in [(Cleanup::FloorRecord, [""]), (Cleanup::Never, ["key"])] {
         let records = TestRecords::new(Abilities {
             cleanup,
             ..Abilities::ALL

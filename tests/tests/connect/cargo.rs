@@ -64,3 +64,20 @@ fn the_first_example_builds_only_its_own_stores() {
         assert!(!crates.contains(unused), "{unused}");
     }
 }
+
+/// k8s-openapi does not build if two of its versions are chosen.
+#[test]
+fn only_kubernetes_latest_chooses_a_version_of_kubernetes() {
+    for (feature, chooses) in [("kubernetes", false), ("kubernetes-latest", true)] {
+        let tree = [
+            "tree",
+            "--locked",
+            "--package=dlock",
+            "--edges=normal",
+            "--format={p} {f}",
+        ];
+        let crates = cargo(&[&tree[..], &["--features", feature]].concat(), ROOT);
+        let line = crates.lines().find(|line| line.contains("k8s-openapi"));
+        assert_eq!(line.unwrap().contains("v1_"), chooses, "{feature}");
+    }
+}

@@ -1,6 +1,5 @@
 //! Finds the API server and the credentials, as `kubectl` does.
 
-use std::io::ErrorKind::NotFound;
 use std::path::PathBuf;
 
 use http::header::{HeaderValue, USER_AGENT};
@@ -68,9 +67,10 @@ impl Login {
     }
 }
 
+/// A container may run as a user who cannot even look into its home folder.
 fn is_absent(error: &KubeconfigError) -> bool {
     matches!(error, KubeconfigError::FindPath)
-        || matches!(error, KubeconfigError::ReadConfig(cause, _) if cause.kind() == NotFound)
+        || matches!(error, KubeconfigError::ReadConfig(_, path) if !path.exists())
 }
 
 fn unusable(error: KubeconfigError) -> StoreError {

@@ -90,7 +90,6 @@ impl Kubernetes {
 
 #[async_trait]
 impl RecordStore for Kubernetes {
-    /// A `resourceVersion` may be a number of any size, so it cannot be the fence.
     fn cleanup(&self) -> Cleanup {
         Cleanup::FloorRecord
     }

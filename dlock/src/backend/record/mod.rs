@@ -6,7 +6,7 @@
 //! This is correct because a key's whole state is one record, and each change is a swap of the version
 //! that it was worked out from. So all changes are in one order, and a late or repeated write fails.
 //! An entry expires only when some client has seen its time pass on its own monotonic clock, or the
-//! store has said how old the record is. A record is deleted only once something else covers its fences.
+//! store has said how old the record is. A record is deleted only once the floor record covers its fences.
 
 mod adapter;
 mod observation;

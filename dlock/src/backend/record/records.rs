@@ -7,17 +7,15 @@ use foldhash::HashMap;
 
 use super::observation::Observation;
 use super::rate_limit::RateLimit;
-use super::store::{Cleanup, Creation, Draft, FLOOR_KEY, Record, RecordStore, Version};
+use super::store::{Cleanup, Creation, Draft, Record, RecordStore, Version};
+use crate::backend::rules::KeyState;
 use crate::backend::rules::text::{self, Stamp};
-use crate::backend::rules::{KeyState, SPARE_FENCES};
 use crate::backend::{Context, Key, StoreError};
 use crate::clock::Moment;
 use crate::locked;
 
 /// How long an observation is remembered after it was last made.
 const MEMORY: Duration = Duration::from_secs(600);
-
-const MAX_REVISION: u64 = 1 << 45;
 
 pub struct Records<S> {
     pub store: S,
@@ -116,28 +114,6 @@ impl<S: RecordStore> Records<S> {
 
     pub fn forget(&self, key: &str) {
         locked(&self.observations).remove(key);
-    }
-
-    /// A number no less than any fence of the key's deleted records.
-    ///
-    /// Those went before the record that was `seen` was made, so a floor that is read now covers them.
-    pub async fn floor(&self, seen: &Observation) -> Result<i64, StoreError> {
-        match self.cleanup {
-            Cleanup::Never => Ok(0),
-            Cleanup::FloorRecord => {
-                let floor = self.read(FLOOR_KEY).await?;
-                Ok(floor.map_or(0, |floor| floor.state.fence))
-            }
-            // Each write raises the revision by at least one, and the fence by at most this factor.
-            Cleanup::Revision => match seen.version.revision {
-                Some(revision @ 0..MAX_REVISION) => {
-                    Ok(revision.cast_signed() * i64::from(SPARE_FENCES + 1))
-                }
-                _ => Err(StoreError::config(
-                    "`Cleanup::Revision` needs each version to have a revision below 2^45",
-                )),
-            },
-        }
     }
 
     pub fn remember(&self, key: &str, seen: &Arc<Observation>) {

@@ -124,8 +124,6 @@ pub enum Cleanup {
     Never,
     /// They are deleted, and the record with the empty key keeps the greatest of their fences.
     FloorRecord,
-    /// They are deleted, and a new record's fences start from its [`Version::revision`].
-    Revision,
 }
 
 /// Tells one state of a record from all others that its key has ever had.
@@ -136,23 +134,12 @@ pub enum Cleanup {
 pub struct Version {
     /// Whatever the store needs in order to make a write conditional, such as an ETag.
     pub tag: String,
-    /// A number below 2^45 that rises with each write to any record. [`Cleanup::Revision`] needs it.
-    pub revision: Option<u64>,
 }
 
 impl Version {
-    /// A version with no revision.
+    /// The version with this tag.
     pub fn new(tag: impl Into<String>) -> Self {
-        Self {
-            tag: tag.into(),
-            revision: None,
-        }
-    }
-
-    /// Sets [`revision`](Self::revision).
-    pub fn with_revision(mut self, revision: u64) -> Self {
-        self.revision = Some(revision);
-        self
+        Self { tag: tag.into() }
     }
 }
 

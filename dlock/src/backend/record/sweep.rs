@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 
 use super::records::Records;
-use super::store::{Cleanup, FLOOR_KEY, RecordStore};
+use super::store::{FLOOR_KEY, RecordStore};
 use crate::backend::StoreError;
 use crate::clock::Moment;
 
@@ -27,9 +27,7 @@ impl<S: RecordStore> Records<S> {
             (is_unused && key != FLOOR_KEY).then_some((key, seen))
         });
         let unused: Vec<_> = unused.collect();
-        if self.cleanup == Cleanup::FloorRecord
-            && let Some(fence) = unused.iter().map(|(_, seen)| seen.state.fence).max()
-        {
+        if let Some(fence) = unused.iter().map(|(_, seen)| seen.state.fence).max() {
             self.raise_floor(fence).await?;
         }
         for some in unused.chunks(self.store.batch_size()) {

@@ -1,8 +1,6 @@
 //! Applies operations to one record: read it, apply the rules, and swap it, until no other write comes
 //! in between.
 
-use std::sync::Arc;
-
 use super::observation::Observation;
 use super::records::Records;
 use super::store::{Cleanup, FLOOR_KEY, RecordStore};
@@ -70,21 +68,18 @@ impl<S: RecordStore> Records<S> {
                 let written = match seen.as_deref() {
                     seen if is_floored => self.swap(key, seen, updated.state.clone()).await?,
                     Some(seen) => {
-                        before.fence = before.fence.max(self.floor(seen).await?);
+                        // The key's deleted records went before this one was made, so the floor covers them.
+                        let floor = self.read(FLOOR_KEY).await?;
+                        before.fence = before.fence.max(floor.map_or(0, |it| it.state.fence));
                         (updated, _) = apply(&before, &ops);
                         self.swap(key, Some(seen), updated.state.clone()).await?
                     }
-                    None if self.cleanup == Cleanup::FloorRecord => {
+                    None => {
                         let floor = self.last_seen(FLOOR_KEY);
                         before.fence = floor.as_ref().map_or(0, |floor| floor.state.fence);
                         (updated, _) = apply(&before, &ops);
                         let state = updated.state.clone();
                         self.create_above(key, floor.as_deref(), state).await?
-                    }
-                    // The revision must be read while the record exists, so an empty one comes first.
-                    None => {
-                        seen = self.create(key).await?;
-                        continue;
                     }
                 };
                 if written.is_some() {
@@ -97,14 +92,6 @@ impl<S: RecordStore> Records<S> {
                 }
             }
             (seen, is_fresh) = (self.read(key).await?, true);
-        }
-    }
-
-    /// Makes an empty record, or reads the one that someone else has made.
-    async fn create(&self, key: &str) -> Result<Option<Arc<Observation>>, StoreError> {
-        match self.swap(key, None, KeyState::default()).await? {
-            None => self.read(key).await,
-            created => Ok(created),
         }
     }
 }
