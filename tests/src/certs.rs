@@ -135,5 +135,6 @@ fn params(common_name: &str, hosts: &[&str]) -> CertificateParams {
 }
 
 fn new_key() -> KeyPair {
-    KeyPair::generate().expect("generate a key")
+    // An unoptimized build is very slow to verify the other curve.
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).expect("generate a key")
 }

@@ -47,6 +47,7 @@ pub struct Connection {
     client: kube::Client,
     pub is_verified: bool,
     was_accepted: AtomicBool,
+    answered_at: Mutex<Moment>,
     /// Cancelled once the sockets or the credentials are no longer trusted.
     distrust: CancellationToken,
 }
@@ -219,6 +220,7 @@ impl Connection {
                 is_verified: is_encrypted && !config.accept_invalid_certs,
                 client: config.try_into().map_err(failure)?,
                 was_accepted: AtomicBool::new(false),
+                answered_at: Mutex::new(Moment::ZERO),
                 distrust: CancellationToken::new(),
             }))
         });
@@ -234,9 +236,13 @@ impl Connection {
         &self,
         request: http::Request<Vec<u8>>,
     ) -> Result<http::Response<Vec<u8>>, StoreError> {
-        let _wait = Wait(Moment::now(), &self.distrust);
+        let _wait = Wait {
+            start: Moment::now(),
+            connection: self,
+        };
         let response = self.client.send(request.map(Body::from)).await;
         let (head, body) = response.map_err(failure)?.into_parts();
+        *locked(&self.answered_at) = Moment::now();
         let body = body.collect_bytes().await.map_err(failure)?;
         Ok(http::Response::from_parts(head, body.into()))
     }
@@ -250,14 +256,18 @@ impl Connection {
     }
 }
 
-/// Gives up the whole pool after a request that hung. Its other sockets may be dead too, and each would cost
-/// another time-out.
-struct Wait<'a>(Moment, &'a CancellationToken);
+/// Gives up the whole pool after a request that hung while nothing else was answered. The other sockets may be
+/// dead too, and each would cost a time-out. A server that is only slow is spared the new handshakes.
+struct Wait<'a> {
+    start: Moment,
+    connection: &'a Connection,
+}
 
 impl Drop for Wait<'_> {
     fn drop(&mut self) {
-        if Moment::now() - self.0 > REQUEST_TIMEOUT * 9 / 10 {
-            self.1.cancel();
+        let quiet_since = self.start.max(*locked(&self.connection.answered_at));
+        if Moment::now() - quiet_since > REQUEST_TIMEOUT * 9 / 10 {
+            self.connection.distrust.cancel();
         }
     }
 }
