@@ -33,7 +33,7 @@ use once_cell::sync::OnceCell;
 
 use self::config::{Config, Layout, Topology};
 use self::deployment::Deployment;
-use self::step::{Action, Answer, Detail, Outcome, Step, run_unless_refused};
+use self::step::{Action, Answer, Detail, Step, StepOutcome, run_unless_refused};
 use super::{
     Acquire, Acquired, Backend, Batch, Confirmation, Context, Epoch, ForceUnlock, Forced, Grant,
     Owner, Page, Profile, Released, Renewed, Replies, StoreError, StoreUrl, async_trait, locked,
@@ -278,15 +278,15 @@ impl Redis {
         let mut answers = answers.into_iter();
         let releases = answers.by_ref().take(batch.releases.len());
         let releases = releases.map(|answer| match answer.outcome {
-            Outcome::Done => Ok(Released::Freed),
-            Outcome::Missing => Ok(Released::Absent),
+            StepOutcome::Done => Ok(Released::Freed),
+            StepOutcome::Missing => Ok(Released::Absent),
             other => Err(other.into_error()),
         });
         let releases = releases.collect();
         let renewals = batch.renewals.iter().zip(answers.by_ref());
         let renewals = renewals.map(|(renewal, answer)| match answer.outcome {
-            Outcome::Done => Ok(Renewed::held(renewal.terms.lease, answer.confirmation)),
-            Outcome::Missing => Ok(Renewed::Gone),
+            StepOutcome::Done => Ok(Renewed::held(renewal.terms.lease, answer.confirmation)),
+            StepOutcome::Missing => Ok(Renewed::Gone),
             other => Err(other.into_error()),
         });
         let renewals = renewals.collect();
@@ -294,19 +294,19 @@ impl Redis {
         let acquires = batch.acquires.iter().zip(answers);
         let acquires = acquires.map(|(acquire, answer)| {
             let acquired = match answer.outcome {
-                Outcome::Granted(fences) => Acquired::Granted(
+                StepOutcome::Granted(fences) => Acquired::Granted(
                     Grant::new(fences.first, acquire.terms.lease)
                         .with_spare_fences(fences.spares)
                         .with_confirmation(answer.confirmation),
                 ),
-                Outcome::Busy(refusal) => Acquired::Busy {
+                StepOutcome::Busy(refusal) => Acquired::Busy {
                     holder: refusal.holder,
                     retry_in: refusal.retry_in,
                     free_in: refusal.free_in,
                 },
-                Outcome::InGrace(retry_in) => Acquired::InGrace { retry_in },
-                Outcome::Kept(value) => Acquired::Done(value),
-                Outcome::Missing if acquire.terms.replaces.is_some() => Acquired::Gone,
+                StepOutcome::InGrace(retry_in) => Acquired::InGrace { retry_in },
+                StepOutcome::Kept(value) => Acquired::Done(value),
+                StepOutcome::Missing if acquire.terms.replaces.is_some() => Acquired::Gone,
                 other => return Err(other.into_error()),
             };
             if acquire.wait && matches!(acquired, Acquired::Busy { .. }) {

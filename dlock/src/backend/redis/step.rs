@@ -67,7 +67,7 @@ pub(super) enum Action {
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Outcome {
+pub(super) enum StepOutcome {
     Done,
     /// There was no such hold.
     Missing,
@@ -91,13 +91,13 @@ pub(super) enum Outcome {
 /// A deployment's answer to a step.
 #[derive(Clone, Debug)]
 pub(super) struct Answer {
-    pub outcome: Outcome,
+    pub outcome: StepOutcome,
     /// The epoch in which a grant or a renewal was made.
     pub confirmation: Option<Confirmation>,
 }
 
-impl From<Outcome> for Answer {
-    fn from(outcome: Outcome) -> Self {
+impl From<StepOutcome> for Answer {
+    fn from(outcome: StepOutcome) -> Self {
         Self {
             outcome,
             confirmation: None,
@@ -193,7 +193,7 @@ impl Action {
     }
 }
 
-impl Outcome {
+impl StepOutcome {
     pub fn is_failure(&self) -> bool {
         matches!(
             self,
@@ -220,7 +220,7 @@ pub(super) async fn run_unless_refused<T, F>(
     run: impl FnOnce(Vec<Step>) -> F,
 ) -> Result<Vec<T>, StoreError>
 where
-    T: From<Outcome>,
+    T: From<StepOutcome>,
     F: Future<Output = Result<Vec<T>, StoreError>>,
 {
     let refusals: Vec<_> = steps.iter().map(refuse).collect();
@@ -232,7 +232,7 @@ where
     };
     let merge = |refusal: Option<_>| {
         refusal
-            .map(|error| Outcome::Failed(error).into())
+            .map(|error| StepOutcome::Failed(error).into())
             .or_else(|| outcomes.next())
     };
     Ok(refusals.into_iter().filter_map(merge).collect())

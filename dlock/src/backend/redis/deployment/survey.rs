@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use super::{Deployment, PING_KEY, most_telling};
 use crate::backend::redis::errors;
 use crate::backend::redis::node::{Delivery, Node};
-use crate::backend::redis::step::{Action, Outcome, Step};
+use crate::backend::redis::step::{Action, Step, StepOutcome};
 use crate::backend::{Forced, Key, Page, StoreError, StoreErrorKind};
 use crate::{Finding, LockInfo};
 
@@ -52,15 +52,15 @@ impl Deployment {
 
     pub async fn force_unlock(&self, step: Step) -> Result<Forced, StoreError> {
         match self.run_one(step).await? {
-            Outcome::Forced(forced) => Ok(forced),
+            StepOutcome::Forced(forced) => Ok(forced),
             other => Err(other.into_error()),
         }
     }
 
     pub async fn kept_value(&self, key: &str) -> Result<Option<Arc<str>>, StoreError> {
         match self.run_one(Step::about(Action::Read, key.into())).await? {
-            Outcome::Kept(value) => Ok(Some(value)),
-            Outcome::Missing => Ok(None),
+            StepOutcome::Kept(value) => Ok(Some(value)),
+            StepOutcome::Missing => Ok(None),
             other => Err(other.into_error()),
         }
     }
@@ -157,8 +157,8 @@ impl Deployment {
         let outcomes = self
             .run_following_moves(&steps_about(Action::Inspect, keys))
             .await?;
-        let describe = |(key, outcome): (&Key, Outcome)| match outcome {
-            Outcome::State(state) => Ok(LockInfo {
+        let describe = |(key, outcome): (&Key, StepOutcome)| match outcome {
+            StepOutcome::State(state) => Ok(LockInfo {
                 key: key.to_string(),
                 holders: state.holds.into_iter().map(|(_, holder)| holder).collect(),
                 waiters: state.waiters,
@@ -168,13 +168,13 @@ impl Deployment {
         keys.iter().zip(outcomes).map(describe).collect()
     }
 
-    async fn run_one(&self, step: Step) -> Result<Outcome, StoreError> {
+    async fn run_one(&self, step: Step) -> Result<StepOutcome, StoreError> {
         let outcome = self.run_following_moves(&[step]).await?.pop();
         outcome.ok_or_else(errors::unexpected_reply)
     }
 
     /// Nothing above the backend repeats these calls, so they wait here for a new slot map.
-    async fn run_following_moves(&self, steps: &[Step]) -> Result<Vec<Outcome>, StoreError> {
+    async fn run_following_moves(&self, steps: &[Step]) -> Result<Vec<StepOutcome>, StoreError> {
         let pauses = ConstantBuilder::new().with_delay(Duration::from_millis(100));
         let mut pauses = pauses.with_max_times(10).build();
         loop {
@@ -182,7 +182,7 @@ impl Deployment {
             let outcomes: Vec<_> = answers.into_iter().map(|answer| answer.outcome).collect();
             let has_moved = outcomes
                 .iter()
-                .any(|outcome| matches!(outcome, Outcome::Moved));
+                .any(|outcome| matches!(outcome, StepOutcome::Moved));
             match pauses.next().filter(|_| has_moved) {
                 Some(pause) => sleep(pause).await,
                 None => return Ok(outcomes),
@@ -206,8 +206,7 @@ async fn not_held_on(node: &Node, keys: Vec<Key>) -> Vec<Key> {
     let Ok(outcomes) = node.run(&steps, Delivery::Together).await else {
         return keys;
     };
-    let is_held =
-        |outcome: &Outcome| matches!(outcome, Outcome::State(state) if !state.holds.is_empty());
+    let is_held = |outcome: &StepOutcome| matches!(outcome, StepOutcome::State(state) if !state.holds.is_empty());
     let unlisted = keys
         .into_iter()
         .zip(outcomes)

@@ -18,7 +18,7 @@ use self::session::Performed;
 pub(super) use self::session::Session;
 pub(super) use self::supervisor::Supervisor;
 use super::config::Address;
-use super::step::{Action, Answer, Outcome, Step};
+use super::step::{Action, Answer, Step, StepOutcome};
 use super::transport::command;
 use super::{Shared, locked};
 use crate::backend::{Confirmation, Epoch, Key, StoreError, StoreErrorKind};
@@ -47,7 +47,7 @@ pub(super) enum Location {
 /// A node's answer to a list of steps.
 pub(super) struct Report {
     /// One for each step.
-    pub outcomes: Vec<Outcome>,
+    pub outcomes: Vec<StepOutcome>,
     /// The id of the epoch in which they were performed. `None` if the node has no marker, could not
     /// reach it, or was not vouched for.
     pub epoch: Option<u64>,
@@ -113,7 +113,7 @@ impl Node {
         &self,
         steps: &[Step],
         delivery: Delivery,
-    ) -> Result<Vec<Outcome>, StoreError> {
+    ) -> Result<Vec<StepOutcome>, StoreError> {
         Ok(self.perform(steps, delivery).await?.outcomes)
     }
 
@@ -170,19 +170,19 @@ impl Node {
             let waits = matches!(action, Action::Wait | Action::Retry);
             let mut awaits_foreigner = false;
             match (&*outcome, &trusted) {
-                (Outcome::Busy(refusal), _) if waits => {
+                (StepOutcome::Busy(refusal), _) if waits => {
                     session.listener.hurry();
                     awaits_foreigner = refusal.foreign;
                 }
                 (
-                    Outcome::Done
-                    | Outcome::Missing
-                    | Outcome::Granted(_)
-                    | Outcome::Kept(_)
-                    | Outcome::Forced(_),
+                    StepOutcome::Done
+                    | StepOutcome::Missing
+                    | StepOutcome::Granted(_)
+                    | StepOutcome::Kept(_)
+                    | StepOutcome::Forced(_),
                     Err(error),
                 ) => {
-                    *outcome = Outcome::Failed(error.clone());
+                    *outcome = StepOutcome::Failed(error.clone());
                 }
                 _ => {}
             }

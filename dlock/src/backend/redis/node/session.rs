@@ -15,7 +15,7 @@ use super::replicas::{self, Acks, Replicas};
 use crate::backend::StoreError;
 use crate::backend::redis::config::Address;
 use crate::backend::redis::script::{Call, KeyAccess, MarkerCheck, ServerHints};
-use crate::backend::redis::step::{Outcome, Step};
+use crate::backend::redis::step::{Step, StepOutcome};
 use crate::backend::redis::transport::{Connection, command};
 use crate::backend::redis::{Gap, Shared, errors, locked};
 
@@ -43,7 +43,7 @@ pub(in crate::backend::redis) struct Session {
 
 /// A server's reply to a list of steps.
 pub(super) struct Performed {
-    pub outcomes: Vec<Outcome>,
+    pub outcomes: Vec<StepOutcome>,
     /// `None` if there is no marker, or it could not be reached.
     pub epoch: Option<u64>,
     pub acks: Result<Acks, StoreError>,
@@ -122,7 +122,7 @@ impl Session {
             return Ok(performed);
         }
         // A new marker starts a grace period, in which a repeated acquire takes its grant back.
-        let is_grant = |outcome: &Outcome| matches!(outcome, Outcome::Granted(_));
+        let is_grant = |outcome: &StepOutcome| matches!(outcome, StepOutcome::Granted(_));
         let granted = steps
             .iter()
             .zip(&performed.outcomes)

@@ -8,7 +8,7 @@ use redis::Value;
 
 use super::{Call, record};
 use crate::backend::redis::errors;
-use crate::backend::redis::step::{Fences, LockState, Outcome, Refusal, Step};
+use crate::backend::redis::step::{Fences, LockState, Refusal, Step, StepOutcome};
 use crate::backend::redis::transport::parse;
 use crate::backend::{Forced, StoreError};
 use crate::{Holder, Mode};
@@ -59,7 +59,7 @@ impl Call<'_> {
         &self,
         steps: &[Step],
         reply: Value,
-        outcomes: &mut Vec<Outcome>,
+        outcomes: &mut Vec<StepOutcome>,
     ) -> Result<Observed, StoreError> {
         let mut observed = Observed::default();
         let mut items = match reply {
@@ -87,8 +87,8 @@ impl Call<'_> {
         observed.now = Some(next(&mut items)?).filter(|&now| now > 0);
         let start = outcomes.len();
         outcomes.extend(steps.iter().map(|step| match step.task.action.acquires() {
-            true => Outcome::Granted(fences),
-            false => Outcome::Done,
+            true => StepOutcome::Granted(fences),
+            false => StepOutcome::Done,
         }));
         while items.len() > 0 {
             let Some(index) = next::<usize>(&mut items)?.checked_sub(1) else {
@@ -102,15 +102,15 @@ impl Call<'_> {
         Ok(observed)
     }
 
-    fn rejection(&self, text: &str) -> Outcome {
+    fn rejection(&self, text: &str) -> StepOutcome {
         let target = || {
             let (host, port) = text.rsplit_once(' ')?.1.rsplit_once(':')?;
             Some(self.address.peer(host, port.parse().ok()?))
         };
         match (text.split(' ').next(), target()) {
-            (Some("MOVED"), _) => Outcome::Moved,
-            (Some("ASK"), Some(target)) => Outcome::Migrating(target.into()),
-            _ => Outcome::Failed(errors::from_server(self.address, text)),
+            (Some("MOVED"), _) => StepOutcome::Moved,
+            (Some("ASK"), Some(target)) => StepOutcome::Migrating(target.into()),
+            _ => StepOutcome::Failed(errors::from_server(self.address, text)),
         }
     }
 
@@ -119,37 +119,37 @@ impl Call<'_> {
         step: &Step,
         outcome: Value,
         observed: &mut Observed,
-    ) -> Result<Outcome, StoreError> {
+    ) -> Result<StepOutcome, StoreError> {
         let items = &mut match outcome {
-            Value::Int(0) => return Ok(Outcome::Missing),
+            Value::Int(0) => return Ok(StepOutcome::Missing),
             Value::BulkString(value) => {
                 let value = str::from_utf8(&value).map_err(|_| errors::unexpected_reply())?;
-                return Ok(Outcome::Kept(value.into()));
+                return Ok(StepOutcome::Kept(value.into()));
             }
             Value::Array(items) => items.into_iter(),
             _ => return Err(errors::unexpected_reply()),
         };
         Ok(match (next::<String>(items)?.as_str(), step.task.mode) {
-            ("granted", _) => Outcome::Granted(Fences {
+            ("granted", _) => StepOutcome::Granted(Fences {
                 first: next(items)?,
                 spares: next(items)?,
             }),
-            ("busy", _) => Outcome::Busy(self.decode_refusal(items)?),
-            ("grace", _) => Outcome::InGrace(Duration::from_millis(next(items)?)),
+            ("busy", _) => StepOutcome::Busy(self.decode_refusal(items)?),
+            ("grace", _) => StepOutcome::InGrace(Duration::from_millis(next(items)?)),
             ("forced", _) => {
                 let removed = next(items)?;
-                Outcome::Forced(Forced::new(removed, Duration::from_millis(next(items)?)))
+                StepOutcome::Forced(Forced::new(removed, Duration::from_millis(next(items)?)))
             }
             ("permits", Mode::Counted { permits }) => {
                 let held: String = next(items)?;
                 let message = format!("it is held with {held} permits, not {permits}");
-                Outcome::Failed(StoreError::config(message))
+                StepOutcome::Failed(StoreError::config(message))
             }
-            ("state", _) => Outcome::State(decode_state(items)?.into()),
+            ("state", _) => StepOutcome::State(decode_state(items)?.into()),
             ("error", _) => {
                 let text = String::from_utf8_lossy(&next::<Vec<u8>>(items)?).into_owned();
                 observed.is_demoted |= errors::is_demotion(&text);
-                Outcome::Aborted(errors::from_server(self.address, &text))
+                StepOutcome::Aborted(errors::from_server(self.address, &text))
             }
             _ => return Err(errors::unexpected_reply()),
         })

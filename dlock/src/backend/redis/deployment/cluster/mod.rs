@@ -27,7 +27,7 @@ use super::renew_instead;
 use crate::backend::redis::config::{Address, Layout};
 use crate::backend::redis::names::slot_of;
 use crate::backend::redis::node::{Delivery, Location, Node};
-use crate::backend::redis::step::{Action, Answer, Outcome, Step};
+use crate::backend::redis::step::{Action, Answer, Step, StepOutcome};
 use crate::backend::redis::{Shared, locked};
 use crate::backend::{Confirmation, Epoch, StoreError};
 
@@ -84,14 +84,14 @@ impl Cluster {
             self.read_map().await;
         }
         let routes = self.routes();
-        let mut outcomes = vec![Answer::from(Outcome::Moved); steps.len()];
+        let mut outcomes = vec![Answer::from(StepOutcome::Moved); steps.len()];
         let mut shares = vec![Vec::new(); routes.shards.len()];
         let mut name = Vec::new();
         for (index, step) in steps.iter().enumerate() {
             self.shared.config.names.write_lock(&step.key, &mut name);
             let slot = slot_of(&name);
             match (self.check_redisson_slot(step, slot), routes.owner_of(slot)) {
-                (Err(error), _) => outcomes[index] = Outcome::Failed(error).into(),
+                (Err(error), _) => outcomes[index] = StepOutcome::Failed(error).into(),
                 (Ok(()), Some(owner)) => shares[owner].push(index),
                 (Ok(()), None) => self.refresh(),
             }
@@ -163,7 +163,7 @@ impl Cluster {
             return outcomes;
         }
         let is_aborted =
-            |&position: &usize| matches!(outcomes[position].outcome, Outcome::Aborted(_));
+            |&position: &usize| matches!(outcomes[position].outcome, StepOutcome::Aborted(_));
         let aborted: Vec<_> = (0..share.len()).filter(is_aborted).collect();
         if share.len() > 1 && !aborted.is_empty() {
             let again = aborted
@@ -180,13 +180,13 @@ impl Cluster {
         let mut following: HashMap<Address, Vec<usize>> = HashMap::new();
         for (position, answer) in outcomes.iter().enumerate() {
             match &answer.outcome {
-                Outcome::Migrating(target) if !step(position).task.action.acquires() => {
+                StepOutcome::Migrating(target) if !step(position).task.action.acquires() => {
                     following
                         .entry((**target).clone())
                         .or_default()
                         .push(position);
                 }
-                Outcome::Moved => self.refresh(),
+                StepOutcome::Moved => self.refresh(),
                 _ => {}
             }
         }
@@ -213,11 +213,16 @@ impl Cluster {
     ) -> Vec<Answer> {
         let count = steps.len();
         let outcomes = shard.run(steps, delivery).await;
-        let outcomes = outcomes.unwrap_or_else(|error| vec![Outcome::Failed(error).into(); count]);
+        let outcomes =
+            outcomes.unwrap_or_else(|error| vec![StepOutcome::Failed(error).into(); count]);
         // A node that is cut off still answers, with errors, after another has taken its place. So does
         // one whose marker's slot has moved.
-        let is_error =
-            |answer: &Answer| matches!(answer.outcome, Outcome::Failed(_) | Outcome::Aborted(_));
+        let is_error = |answer: &Answer| {
+            matches!(
+                answer.outcome,
+                StepOutcome::Failed(_) | StepOutcome::Aborted(_)
+            )
+        };
         if outcomes.iter().any(is_error) {
             self.refresh();
         }

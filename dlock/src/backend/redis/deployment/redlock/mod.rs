@@ -28,7 +28,7 @@ use self::voters::{LINGER, Vote, Voters};
 use crate::Mode;
 use crate::backend::redis::config::Address;
 use crate::backend::redis::node::{Delivery, Node, Session};
-use crate::backend::redis::step::{Action, Answer, Outcome, Step, run_unless_refused};
+use crate::backend::redis::step::{Action, Answer, Step, StepOutcome, run_unless_refused};
 use crate::backend::redis::{Shared, locked, shrink_if_sparse};
 use crate::backend::{Confirmation, Context, Epoch, Key, Owner, StoreError, StoreErrorKind};
 
@@ -204,20 +204,20 @@ impl Redlock {
         for (index, (step, verdict)) in steps.iter().zip(verdicts).enumerate() {
             let tally = self.voters.tally(&ballots, index);
             let split = match verdict {
-                Outcome::Busy(_) if step.task.action == Action::Try && !is_last => {
+                StepOutcome::Busy(_) if step.task.action == Action::Try && !is_last => {
                     tally.split(step.owner)
                 }
                 _ => None,
             };
             splits.extend(split.map(|split| (index, split)));
             repairs.push(match (&verdict, split) {
-                (Outcome::Done | Outcome::Granted(_), _) => Repair::Spread,
+                (StepOutcome::Done | StepOutcome::Granted(_), _) => Repair::Spread,
                 (_, Some(Split::Lead)) => Repair::None,
                 _ => Repair::Withdraw,
             });
             let holds = matches!(
                 (&verdict, step.task.action),
-                (Outcome::Granted(_), _) | (Outcome::Done, Action::Renew)
+                (StepOutcome::Granted(_), _) | (StepOutcome::Done, Action::Renew)
             );
             let confirmation =
                 || Confirmation::new(joint_epoch(tally.holding_majority()), self.grace);
@@ -249,7 +249,7 @@ impl Redlock {
     async fn store_fences(self: &Arc<Self>, steps: &[Step], vote: &mut Vote) {
         let (mut indices, mut stamps) = (Vec::new(), Vec::new());
         for (step, verdict) in vote.verdicts.iter().enumerate() {
-            if let Outcome::Granted(fences) = verdict
+            if let StepOutcome::Granted(fences) = verdict
                 && !self.voters.tally(&vote.ballots, step).is_stored(*fences)
             {
                 self.next_fence.fetch_max(fences.first + RANGE, Relaxed);
@@ -263,8 +263,8 @@ impl Redlock {
         let stamped = self.voters.vote(&stamps.into(), Delivery::Together).await;
         for (step, verdict) in indices.into_iter().zip(stamped.verdicts) {
             vote.verdicts[step] = match verdict {
-                Outcome::Done => continue,
-                Outcome::Missing => Outcome::Failed(StoreError::unavailable(
+                StepOutcome::Done => continue,
+                StepOutcome::Missing => StepOutcome::Failed(StoreError::unavailable(
                     "a majority of the Redlock servers lost the grant before it was complete",
                 )),
                 failure => failure,
@@ -283,10 +283,10 @@ impl Redlock {
         shrink_if_sparse(&mut fences);
     }
 
-    fn remember_fences(&self, steps: &[Step], verdicts: &[Outcome]) {
+    fn remember_fences(&self, steps: &[Step], verdicts: &[StepOutcome]) {
         let mut fences = locked(&self.fences);
         for (step, verdict) in steps.iter().zip(verdicts) {
-            if let Outcome::Granted(granted) = verdict {
+            if let StepOutcome::Granted(granted) = verdict {
                 fences.insert(step.owner, granted.first);
             }
         }
@@ -309,15 +309,15 @@ impl Redlock {
                 .add(steps);
         };
         let repair =
-            |((step, repair), outcome): ((&Step, &Repair), &Outcome)| match (repair, outcome) {
-                (Repair::Withdraw, Outcome::Granted(fences)) => {
+            |((step, repair), outcome): ((&Step, &Repair), &StepOutcome)| match (repair, outcome) {
+                (Repair::Withdraw, StepOutcome::Granted(fences)) => {
                     Some(step.follow_up(Action::Yield, fences.first))
                 }
-                (Repair::Spread, Outcome::Busy(_) | Outcome::InGrace(_)) => {
+                (Repair::Spread, StepOutcome::Busy(_) | StepOutcome::InGrace(_)) => {
                     self.renew_soon(&step.key);
                     None
                 }
-                (Repair::Spread, Outcome::Missing) if step.task.action == Action::Renew => {
+                (Repair::Spread, StepOutcome::Missing) if step.task.action == Action::Renew => {
                     let fence = *locked(&self.fences).get(&step.owner)?;
                     (!step.task.duration.is_zero()).then(|| step.follow_up(Action::Refill, fence))
                 }

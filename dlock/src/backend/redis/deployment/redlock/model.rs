@@ -9,7 +9,7 @@ use std::time::Duration;
 use stateright::{Checker, Model, Property};
 
 use super::tally::{Ballot, Patience, Split, Tally};
-use crate::backend::redis::step::{Action, Fences, Outcome, Refusal};
+use crate::backend::redis::step::{Action, Fences, Refusal, StepOutcome};
 use crate::backend::{Owner, StoreError};
 
 const SERVERS: usize = 3;
@@ -300,12 +300,12 @@ impl Redlock {
         let is_stored = |fences| tally.is_stored(fences) || self.bug == Some(Bug::FenceIsNotStored);
         let split = (tally.split(owner(id))).filter(|_| self.retries);
         match (request, verdict) {
-            (_, Outcome::Granted(fences)) if is_stored(fences) => {
+            (_, StepOutcome::Granted(fences)) if is_stored(fences) => {
                 world.grant(id, fences.first as u8)
             }
-            (_, Outcome::Granted(fences)) => client.ask(Request::Stamp(fences.first as u8)),
-            (Request::Stamp(fence), Outcome::Done) => world.grant(id, fence),
-            (_, Outcome::Done) => {
+            (_, StepOutcome::Granted(fences)) => client.ask(Request::Stamp(fences.first as u8)),
+            (Request::Stamp(fence), StepOutcome::Done) => world.grant(id, fence),
+            (_, StepOutcome::Done) => {
                 for server in 0..SERVERS {
                     if client.answers[server] == Some(Answer::Missing) {
                         client.in_flight[server].push(Request::Refill);
@@ -314,7 +314,7 @@ impl Redlock {
                 client.settle(Lease::Renewed);
             }
             (Request::Renew, _) => client.settle(Lease::Ended),
-            (_, Outcome::Busy(_)) if split == Some(Split::Lead) => client.ask(Request::Try),
+            (_, StepOutcome::Busy(_)) if split == Some(Split::Lead) => client.ask(Request::Try),
             (_, verdict) => {
                 for server in 0..SERVERS {
                     if !matches!(client.answers[server], Some(Answer::Busy(_) | Answer::Lost)) {
@@ -322,7 +322,7 @@ impl Redlock {
                     }
                 }
                 match (verdict, split) {
-                    (Outcome::Busy(_), Some(_)) => client.ask(Request::Try),
+                    (StepOutcome::Busy(_), Some(_)) => client.ask(Request::Try),
                     _ => client.settle(Lease::Ended),
                 }
             }
@@ -354,19 +354,19 @@ impl Client {
 impl Answer {
     fn ballot(self, server: usize) -> Ballot {
         let outcome = match self {
-            Self::Granted { fence, .. } => Ok(Outcome::Granted(Fences {
+            Self::Granted { fence, .. } => Ok(StepOutcome::Granted(Fences {
                 first: fence.into(),
                 spares: 0,
             })),
-            Self::Busy(rival) => Ok(Outcome::Busy(Refusal {
+            Self::Busy(rival) => Ok(StepOutcome::Busy(Refusal {
                 holder: None,
                 owner: Some(owner(rival)),
                 retry_in: Duration::ZERO,
                 free_in: None,
                 foreign: false,
             })),
-            Self::Done | Self::Stamped { .. } => Ok(Outcome::Done),
-            Self::Missing => Ok(Outcome::Missing),
+            Self::Done | Self::Stamped { .. } => Ok(StepOutcome::Done),
+            Self::Missing => Ok(StepOutcome::Missing),
             Self::Lost => Err(StoreError::timed_out()),
         };
         Ballot {

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use crate::backend::redis::deployment::most_telling;
-use crate::backend::redis::step::{Action, Fences, LockState, Outcome, Refusal};
+use crate::backend::redis::step::{Action, Fences, LockState, Refusal, StepOutcome};
 use crate::backend::{Forced, Owner, StoreError, StoreErrorKind};
 
 /// One server's answer to a list of steps.
 pub(super) struct Ballot {
     pub server: usize,
-    pub outcomes: Result<Vec<Outcome>, StoreError>,
+    pub outcomes: Result<Vec<StepOutcome>, StoreError>,
     /// It started less than the longest lease ago, and may have forgotten a hold.
     pub is_young: bool,
     /// The id of the epoch in which it answered.
@@ -43,16 +43,17 @@ pub(super) struct Tally<'a> {
 }
 
 impl Tally<'_> {
-    pub fn verdict(&self, action: Action) -> (Outcome, Patience) {
+    pub fn verdict(&self, action: Action) -> (StepOutcome, Patience) {
         let yes = self.count(is_yes);
-        let no = self.count(|outcome| matches!(outcome, Outcome::Missing | Outcome::Busy(_)));
+        let no =
+            self.count(|outcome| matches!(outcome, StepOutcome::Missing | StepOutcome::Busy(_)));
         let is_hopeless = no > self.servers - self.majority();
         let has_quorum = self.count(|outcome| !outcome.is_failure()) >= self.majority();
         match action {
             Action::Try | Action::Wait | Action::Retry => match self.grant() {
-                Some(fences) => (Outcome::Granted(fences), Patience::None),
+                Some(fences) => (StepOutcome::Granted(fences), Patience::None),
                 None if !is_hopeless && has_quorum && !self.grace_left().is_zero() => {
-                    (Outcome::InGrace(self.grace_left()), Patience::Brief)
+                    (StepOutcome::InGrace(self.grace_left()), Patience::Brief)
                 }
                 // The missing answers tell a holder from a split vote.
                 None if is_hopeless && action == Action::Try && !self.is_taken() => {
@@ -62,28 +63,29 @@ impl Tally<'_> {
                 None if no > 0 && has_quorum => (self.refusal(), Patience::Brief),
                 None => self.undecided(),
             },
-            Action::Inspect if has_quorum => (Outcome::State(self.state().into()), Patience::Brief),
-            Action::Force if has_quorum => (Outcome::Forced(self.forced()), Patience::Brief),
+            Action::Inspect if has_quorum => {
+                (StepOutcome::State(self.state().into()), Patience::Brief)
+            }
+            Action::Force if has_quorum => (StepOutcome::Forced(self.forced()), Patience::Brief),
             // While servers are young, the next owner needs every one of them to be free.
             Action::Release
                 if yes >= self.majority() && self.ballots.iter().any(|b| b.is_young) =>
             {
-                (Outcome::Done, Patience::Brief)
+                (StepOutcome::Done, Patience::Brief)
             }
-            Action::Stamp if self.is_quorum(is_yes) => (Outcome::Done, Patience::None),
+            Action::Stamp if self.is_quorum(is_yes) => (StepOutcome::Done, Patience::None),
             Action::Stamp if !is_hopeless => self.undecided(),
-            _ if yes >= self.majority() => (Outcome::Done, Patience::None),
-            Action::Release if has_quorum && is_hopeless => (Outcome::Missing, Patience::Brief),
-            Action::Release if has_quorum => (Outcome::Done, Patience::Brief),
-            _ if is_hopeless => (Outcome::Missing, Patience::None),
+            _ if yes >= self.majority() => (StepOutcome::Done, Patience::None),
+            Action::Release if has_quorum && is_hopeless => (StepOutcome::Missing, Patience::Brief),
+            Action::Release if has_quorum => (StepOutcome::Done, Patience::Brief),
+            _ if is_hopeless => (StepOutcome::Missing, Patience::None),
             _ => self.undecided(),
         }
     }
 
     /// Whether a quorum granted this very fence, and so has it stored.
     pub fn is_stored(&self, fences: Fences) -> bool {
-        let agrees =
-            |outcome: &Outcome| matches!(outcome, Outcome::Granted(f) if f.first == fences.first);
+        let agrees = |outcome: &StepOutcome| matches!(outcome, StepOutcome::Granted(f) if f.first == fences.first);
         self.is_quorum(agrees)
     }
 
@@ -98,7 +100,7 @@ impl Tally<'_> {
     /// The contender with a majority leads, or else the one with the lowest id. A try with no vote of its
     /// own is in nobody's way, and leaves the contest to those that have one.
     pub fn split(&self, owner: Owner) -> Option<Split> {
-        let votes = self.count(|outcome| matches!(outcome, Outcome::Granted(_)));
+        let votes = self.count(|outcome| matches!(outcome, StepOutcome::Granted(_)));
         if self.is_taken() || (votes == 0 && self.ballots.len() == self.servers) {
             return None;
         }
@@ -120,7 +122,7 @@ impl Tally<'_> {
 
     fn refusals(&self) -> impl Iterator<Item = &Refusal> + Clone {
         self.answers().filter_map(|(_, outcome)| match outcome {
-            Outcome::Busy(refusal) => Some(refusal),
+            StepOutcome::Busy(refusal) => Some(refusal),
             _ => None,
         })
     }
@@ -129,7 +131,7 @@ impl Tally<'_> {
     ///
     /// A fence needs that as much as a grant does: a rival may still be counting a vote that a young
     /// server gave before its restart, so one of the rival's other servers must have the fence.
-    fn is_quorum(&self, is_counted: impl Fn(&Outcome) -> bool) -> bool {
+    fn is_quorum(&self, is_counted: impl Fn(&StepOutcome) -> bool) -> bool {
         let counted = self.answers().filter(|(_, outcome)| is_counted(outcome));
         let trusted = counted.filter(|(ballot, _)| !ballot.is_young).count();
         trusted >= self.majority() || self.count(is_counted) == self.servers
@@ -140,7 +142,7 @@ impl Tally<'_> {
             return None;
         }
         let grants = self.answers().filter_map(|(_, outcome)| match outcome {
-            Outcome::Granted(fences) => Some(*fences),
+            StepOutcome::Granted(fences) => Some(*fences),
             _ => None,
         });
         grants.reduce(|a, b| Fences {
@@ -151,7 +153,7 @@ impl Tally<'_> {
 
     fn grace_left(&self) -> Duration {
         let left = self.answers().filter_map(|(_, outcome)| match outcome {
-            Outcome::InGrace(left) => Some(*left),
+            StepOutcome::InGrace(left) => Some(*left),
             _ => None,
         });
         left.min().unwrap_or_default()
@@ -161,27 +163,27 @@ impl Tally<'_> {
         let none = Forced::new(false, Duration::ZERO);
         self.answers()
             .fold(none, |all, (_, outcome)| match outcome {
-                Outcome::Forced(one) => {
+                StepOutcome::Forced(one) => {
                     Forced::new(all.removed || one.removed, all.free_in.max(one.free_in))
                 }
                 _ => all,
             })
     }
 
-    fn refusal(&self) -> Outcome {
+    fn refusal(&self) -> StepOutcome {
         let refusals = self.refusals();
         let holder = refusals.clone().find_map(|refusal| refusal.holder.clone());
         let soonest = refusals.min_by_key(|refusal| refusal.retry_in).cloned();
-        soonest.map_or(Outcome::Missing, |mut refusal| {
+        soonest.map_or(StepOutcome::Missing, |mut refusal| {
             refusal.holder = holder;
-            Outcome::Busy(refusal)
+            StepOutcome::Busy(refusal)
         })
     }
 
     /// The holds that enough servers show to keep anyone else from a majority.
     fn state(&self) -> LockState {
         let states = self.answers().filter_map(|(_, outcome)| match outcome {
-            Outcome::State(state) => Some(state),
+            StepOutcome::State(state) => Some(state),
             _ => None,
         });
         let unheard = self.servers - states.clone().count();
@@ -198,17 +200,17 @@ impl Tally<'_> {
         }
     }
 
-    fn undecided(&self) -> (Outcome, Patience) {
+    fn undecided(&self) -> (StepOutcome, Patience) {
         if self.ballots.len() < self.servers {
-            return (Outcome::Missing, Patience::Full);
+            return (StepOutcome::Missing, Patience::Full);
         }
         let failures = self
             .ballots
             .iter()
             .filter_map(|ballot| match &ballot.outcomes {
                 Ok(outcomes) => Some(outcomes[self.step].clone())
-                    .filter(Outcome::is_failure)
-                    .map(Outcome::into_error),
+                    .filter(StepOutcome::is_failure)
+                    .map(StepOutcome::into_error),
                 Err(error) => Some(error.clone()),
             });
         let failures: Vec<_> = failures.collect();
@@ -224,15 +226,15 @@ impl Tally<'_> {
                 format!("{answered} of {servers} Redlock servers answered, and {needed}: {error}");
             error = StoreError::with_source(StoreErrorKind::Unavailable, message, error);
         }
-        (Outcome::Failed(error), Patience::None)
+        (StepOutcome::Failed(error), Patience::None)
     }
 
-    fn answers(&self) -> impl Iterator<Item = (&Ballot, &Outcome)> + Clone {
+    fn answers(&self) -> impl Iterator<Item = (&Ballot, &StepOutcome)> + Clone {
         (self.ballots.iter())
             .filter_map(|ballot| Some((ballot, &ballot.outcomes.as_ref().ok()?[self.step])))
     }
 
-    fn count(&self, is_counted: impl Fn(&Outcome) -> bool) -> usize {
+    fn count(&self, is_counted: impl Fn(&StepOutcome) -> bool) -> usize {
         self.answers()
             .filter(|(_, outcome)| is_counted(outcome))
             .count()
@@ -243,6 +245,6 @@ impl Tally<'_> {
     }
 }
 
-fn is_yes(outcome: &Outcome) -> bool {
-    matches!(outcome, Outcome::Done | Outcome::Granted(_))
+fn is_yes(outcome: &StepOutcome) -> bool {
+    matches!(outcome, StepOutcome::Done | StepOutcome::Granted(_))
 }

@@ -12,7 +12,7 @@ use super::tally::{Ballot, Patience, Tally};
 use crate::backend::StoreError;
 use crate::backend::redis::config::Address;
 use crate::backend::redis::node::{Delivery, Location, Node, Report, Session};
-use crate::backend::redis::step::{Outcome, Step};
+use crate::backend::redis::step::{Step, StepOutcome};
 use crate::backend::redis::{Shared, locked};
 
 /// How long a verdict that is already safe waits for the remaining servers.
@@ -36,7 +36,7 @@ pub(super) struct Server {
 pub(super) struct Vote {
     pub ballots: Vec<Ballot>,
     pub late: mpsc::UnboundedReceiver<Ballot>,
-    pub verdicts: Vec<Outcome>,
+    pub verdicts: Vec<StepOutcome>,
 }
 
 impl Voters {
