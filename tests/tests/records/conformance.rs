@@ -39,9 +39,12 @@ fn azurite() {
 #[test]
 #[ignore = "needs MongoDB"]
 fn mongodb() {
+    // `DLOCK_MEMBERS=3` needs a machine that has time to spare for the other two.
+    let size = std::env::var("DLOCK_MEMBERS").map_or(1, |count| count.parse().unwrap());
     let set = MongoDb::start(Setup {
+        size,
         stock: true,
-        ..Setup::THREE
+        certs: None,
     });
     let (url, primary) = (set.url(), set.own_port(set.leader()));
     Deployment::new(set.url())

@@ -43,8 +43,20 @@ pub struct Swapped {
 }
 
 pub async fn find(session: Arc<Session>, keys: Vec<String>) -> Replies<Option<Record>> {
-    let query = doc! { "filter": { "_id": { "$in": &keys } }, "batchSize": PAGE };
-    let found: HashMap<_, _> = read(&session, query).await?.into_iter().collect();
+    find_with(&session, keys, Document::new()).await
+}
+
+pub async fn peek(session: Arc<Session>, keys: Vec<String>) -> Replies<Option<Record>> {
+    find_with(&session, keys, doc! { "readConcern": { "level": "local" } }).await
+}
+
+async fn find_with(
+    session: &Session,
+    keys: Vec<String>,
+    mut query: Document,
+) -> Replies<Option<Record>> {
+    query.extend(doc! { "filter": { "_id": { "$in": &keys } }, "batchSize": PAGE });
+    let found: HashMap<_, _> = read(session, query).await?.into_iter().collect();
     Ok(keys.iter().map(|key| Ok(found.get(key).cloned())).collect())
 }
 

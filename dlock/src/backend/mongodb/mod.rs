@@ -40,6 +40,7 @@ pub(super) fn open(url: StoreUrl, context: Context) -> Result<Arc<dyn Backend>, 
         writes: AtomicU64::new(0),
         contended_at: Mutex::default(),
         reads: Gatherer::new(&connection, commands::find),
+        peeks: Gatherer::new(&connection, commands::peek),
         inserts: Gatherer::new(&connection, commands::insert),
         swaps: Gatherer::new(&connection, commands::update),
         deletes: Gatherer::new(&connection, commands::delete),
@@ -56,6 +57,7 @@ struct MongoStore {
     /// The cluster's time when this client last wrote a record with waiters, until a watch starts there.
     contended_at: Mutex<Option<Timestamp>>,
     reads: Gatherer<String, Option<Record>>,
+    peeks: Gatherer<String, Option<Record>>,
     inserts: Gatherer<Write, Inserted>,
     swaps: Gatherer<(Write, Version), Swapped>,
     deletes: Gatherer<(String, Version), ()>,
@@ -98,6 +100,10 @@ impl RecordStore for MongoStore {
 
     async fn read(&self, key: &str) -> Result<Option<Record>, StoreError> {
         self.reads.send(key.into(), false).await
+    }
+
+    async fn peek(&self, key: &str) -> Result<Option<Record>, StoreError> {
+        self.peeks.send(key.into(), false).await
     }
 
     async fn swap(

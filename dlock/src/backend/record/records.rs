@@ -52,6 +52,14 @@ impl<S: RecordStore> Records<S> {
         Ok(Some(seen))
     }
 
+    /// Reads a record that may yet be rolled back, so it is not remembered.
+    pub async fn peek(&self, key: &str) -> Result<Option<Arc<Observation>>, StoreError> {
+        let record = self.store.peek(key).await?;
+        let earlier = self.last_seen(key);
+        let parse = |record| Observation::parse(record, Moment::now(), earlier.as_deref());
+        Ok(record.and_then(parse).map(Arc::new))
+    }
+
     /// Takes in a record that has just been read. It is remembered if that is the only way to age it.
     pub fn observe(&self, key: &str, record: Record) -> Result<Arc<Observation>, StoreError> {
         let is_dated = !record.age.is_zero();

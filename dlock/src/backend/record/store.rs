@@ -69,6 +69,15 @@ pub trait RecordStore: Send + Sync + 'static {
     /// could still be rolled back.
     async fn read(&self, key: &str) -> Result<Option<Record>, StoreError>;
 
+    /// Reads a record sooner than [`read`](Self::read) could, with none of its promises. `None` leaves it
+    /// to `read`.
+    ///
+    /// After a failed swap, this is the basis of the next. Implement it if `read` waits for replicas: that
+    /// wait can make a client lose every race with one that keeps writing.
+    async fn peek(&self, _key: &str) -> Result<Option<Record>, StoreError> {
+        Ok(None)
+    }
+
     /// Writes `draft`, if the record still has the `expected` version, or is still missing where none is
     /// expected. A record that has been deleted has no version.
     ///

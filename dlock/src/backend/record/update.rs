@@ -41,7 +41,7 @@ impl<S: RecordStore> Records<S> {
     ) -> Result<Updated, StoreError> {
         // A write checks what it was based on, so it can start from memory. No other answer can.
         let (mut seen, mut is_fresh) = (self.last_seen(key), false);
-        let mut races_lost = 0;
+        let (mut races_lost, mut is_remembered) = (0, true);
         loop {
             let now = Moment::now();
             let before = seen.as_ref().map(|seen| seen.state_at(now));
@@ -85,13 +85,17 @@ impl<S: RecordStore> Records<S> {
                 if written.is_some() {
                     return Ok(updated);
                 }
-                races_lost += u32::from(is_fresh);
-                if is_fresh && urgency < Urgency::Renewing {
+                races_lost += u32::from(!is_remembered);
+                if !is_remembered && urgency < Urgency::Renewing {
                     let longest = (Moment::now() - now) * races_lost.min(MAX_PAUSE);
                     tokio::time::sleep(longest.mul_f64(fastrand::f64())).await;
                 }
+                if let Some(peeked) = self.peek(key).await? {
+                    (seen, is_fresh, is_remembered) = (Some(peeked), false, false);
+                    continue;
+                }
             }
-            (seen, is_fresh) = (self.read(key).await?, true);
+            (seen, is_fresh, is_remembered) = (self.read(key).await?, true, false);
         }
     }
 }
