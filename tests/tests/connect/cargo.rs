@@ -45,6 +45,9 @@ fn only_the_sqlite_feature_constrains_a_projects_sqlite() {
     cargo(&["update", "--workspace"], &project);
     let resolved = fs::read_to_string(project.path().join("Cargo.lock")).unwrap();
     assert!(resolved.contains("sqlx-postgres") && !resolved.contains("libsqlite3-sys"));
+    for unused in ["mongodb", "object_store", "reqwest"] {
+        assert!(!resolved.contains(&format!("\"{unused}\"")), "{unused}");
+    }
 }
 
 #[test]

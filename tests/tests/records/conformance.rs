@@ -12,8 +12,8 @@ fn on_objects(service: Service) {
     let server = ObjectServer::start(service);
     Deployment::new(server.url())
         .proxied([server.port()], move |ports| service.url_at(ports[0]))
-        // More would ask for thousands of writes a second.
-        .many_keys(20)
+        // More would ask for thousands of writes a second, and fewer make each turn on a key long.
+        .many_keys(40)
         .exempt("store::nothing_is_left", "objects are never deleted")
         .run();
 }
