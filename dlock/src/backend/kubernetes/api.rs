@@ -9,6 +9,7 @@ use std::time::Duration;
 use futures_util::future::{BoxFuture, Shared};
 use futures_util::{FutureExt, StreamExt};
 use http::header::{DATE, HeaderName, RETRY_AFTER};
+use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::jiff::Timestamp;
 use k8s_openapi::jiff::fmt::rfc2822::DateTimeParser;
 use k8s_openapi::serde::de::DeserializeOwned;
@@ -19,7 +20,6 @@ use kube::core::{Request, Status};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use super::lease::Lease;
 use super::login::Login;
 use crate::backend::{REQUEST_TIMEOUT, StoreError, StoreErrorKind};
 use crate::clock::Moment;

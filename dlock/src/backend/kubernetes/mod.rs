@@ -11,11 +11,11 @@ mod names;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
+use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::{DeleteParams, GetParams, ListParams, ObjectList, PostParams, Preconditions};
 use tokio::time::timeout;
 
 use self::api::Api;
-use self::lease::Lease;
 use self::login::Login;
 use self::names::{is_namespace, lease_name};
 use super::record::{
