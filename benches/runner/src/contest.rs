@@ -19,7 +19,7 @@ use crate::{capacity, judge, tuning, warm_up};
 
 const HEAT: Duration = Duration::from_millis(100);
 /// A second peer stays in if its heat is at least this part as fast as the leader's.
-const WITHIN_REACH: f64 = 0.85;
+const WITHIN_REACH: f64 = 0.9;
 
 pub struct Contest<'a> {
     comparison: &'a Comparison,
@@ -55,8 +55,9 @@ impl<'a> Contest<'a> {
     pub fn run(mut self, outcome: &mut Outcome) {
         let comparison = self.comparison;
         // Peers come first, since they warm up a server that runs on a JVM.
-        let mut libraries = [comparison.peers, comparison.ours()].concat();
+        let mut libraries = comparison.peers.to_vec();
         libraries.retain(|&library| self.options.includes(library));
+        libraries.extend(self.ours().next());
         for library in libraries.into_iter().chain(comparison.beside) {
             let entrant = tuning::first_guess(library, comparison);
             let entered = without_panic(|| self.enter(entrant));
@@ -131,7 +132,11 @@ impl<'a> Contest<'a> {
     }
 
     fn heat(&mut self, entrant: Entrant) -> Result<()> {
-        let turn = self.turn(entrant, HEAT, 0);
+        let mut turn = self.turn(entrant, HEAT, 0);
+        // Steady turns are only stretched to gather more calls.
+        if self.comparison.is_steady() {
+            turn.length = HEAT;
+        }
         let mut sample = self.take(turn, "heat")?;
         // On a JVM, each setting has paths of its own to compile first.
         if entrant.language == Language::Java && !self.options.quick {
@@ -175,23 +180,16 @@ impl<'a> Contest<'a> {
             .collect()
     }
 
-    /// The attribute and guards run on one runtime: that on which their heats add up to more.
+    fn ours(&self) -> impl Iterator<Item = Library> {
+        let ours = self.comparison.ours().iter().copied();
+        ours.filter(|&library| self.options.includes(library))
+    }
+
+    /// The heats of the first choose the runtime for both.
     fn our_finalists(&self) -> Vec<Entrant> {
-        let is_ours =
-            |(entrant, _): &&(Entrant, _)| self.comparison.ours().contains(&entrant.library);
-        let ours = self.heats.iter().filter(is_ours);
-        let on = |runtime| {
-            ours.clone()
-                .filter(move |(entrant, _)| entrant.tuning.runtime == runtime)
-        };
-        let total = |runtime| {
-            on(runtime)
-                .map(|(_, sample)| self.score(sample))
-                .sum::<f64>()
-        };
-        let runtimes = ours.clone().map(|(entrant, _)| entrant.tuning.runtime);
-        let best = runtimes.max_by(|&a, &b| total(a).total_cmp(&total(b)));
-        on(best.flatten()).map(|&(entrant, _)| entrant).collect()
+        let best = self.best_of(self.comparison.ours());
+        let like_best = |library| Some(Entrant { library, ..best? });
+        self.ours().filter_map(like_best).collect()
     }
 
     fn run_final(&mut self) -> Vec<(Entrant, Vec<Sample>)> {

@@ -44,7 +44,7 @@ pub struct Options {
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..=100))]
     rounds: Option<u32>,
     /// How long a turn lasts. Slow rows take a multiple of it
-    #[arg(long, value_parser = parse_turn, default_value = "300ms")]
+    #[arg(long, value_parser = parse_turn, default_value = "200ms")]
     pub turn: Duration,
 }
 

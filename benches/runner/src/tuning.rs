@@ -101,7 +101,7 @@ pub fn questions(library: Library, comparison: &Comparison) -> Vec<Vec<Choice>> 
             let cores = thread::available_parallelism().map_or(2, |cores| cores.get() as u32);
             vec![
                 (load.keys == Keys::Pair)
-                    .then(|| variants([Variant::MultiLock, Variant::GroupLock])),
+                    .then(|| variants([Variant::GroupLock, Variant::MultiLock])),
                 (load.mode == Mode::Semaphore)
                     .then(|| variants([Variant::Semaphore, Variant::ExpirableSemaphore])),
                 Some(choices(

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use protocol::Store::{Etcd, Kubernetes, Minio, Mongodb, Sqlite, Zookeeper};
 use protocol::ledger::Ledger;
 use protocol::{Body, Connect, Keys, Library, Load, Reply, Request, Run, STOCK_KEY};
 
@@ -19,7 +20,8 @@ use crate::workers::{Language, Worker, Workers};
 const LEAD_IN: Duration = Duration::from_millis(30);
 /// A JVM also has to fill the pools and caches of its new threads.
 const JVM_LEAD_IN: Duration = Duration::from_millis(100);
-/// dlock moves its work to the caller's runtime once that has been its only caller for 100 ms.
+/// On Redis, PostgreSQL and MySQL, dlock moves its work to the caller's runtime once that has been its
+/// only caller for 100 ms.
 const DLOCK_LEAD_IN: Duration = Duration::from_millis(150);
 const STOCK: u64 = 1_000_000_000;
 
@@ -64,18 +66,20 @@ impl Turn<'_> {
 
     pub fn lead_in(self, team: &mut [Worker]) -> Result<()> {
         let (mut load, is_java) = (self.load(), self.entrant.language == Language::Java);
+        let store = self.comparison.store;
+        let lends = !matches!(
+            store,
+            Sqlite | Etcd | Zookeeper | Kubernetes | Minio | Mongodb
+        );
         let length = match self.entrant.library {
-            Library::Macro | Library::Guard => DLOCK_LEAD_IN,
+            Library::Macro | Library::Guard if lends => DLOCK_LEAD_IN,
             _ if is_java => JVM_LEAD_IN,
             _ => LEAD_IN,
         };
         if load.keys != Keys::Fresh {
-            // On a slow store, a fresh key for every task would take longer than the turn.
-            load = Load::fresh(if is_java {
-                load.tasks
-            } else {
-                load.tasks.min(8)
-            });
+            // On the slowest stores, a fresh key for every task would take longer than the turn.
+            let is_slow = matches!(store, Kubernetes | Minio);
+            load = Load::fresh(if is_slow { 8 } else { load.tasks });
         }
         let path = team[0].file("ledger");
         Ledger::create(&path, 0)?;

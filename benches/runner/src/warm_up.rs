@@ -22,7 +22,7 @@ pub fn redisson(workers: &mut Workers, count: usize) -> Result<()> {
         if is_new(workers, Library::Redisson, jvm)? {
             let deployment = deployment.get_or_insert_with(|| Deployment::start(Store::Redis));
             // The later ones only serve rows in which they mostly wait.
-            let limit = [18, 8].get(jvm).unwrap_or(&2);
+            let limit = [16, 5].get(jvm).unwrap_or(&1);
             flat_out(workers, Library::Redisson, jvm, deployment, *limit)?;
         }
     }

@@ -25,8 +25,9 @@ const JVM_OPTIONS: [&str; 4] = [
     "-XX:+UseParallelGC",
     "-XX:-UsePerfData",
 ];
-/// How long a reply may take, beyond the time that its work is meant to take.
-const PATIENCE: Duration = Duration::from_secs(20);
+/// How long a reply may take, beyond the time that its work is meant to take. A peer that
+/// misses a release waits for a lease of 30 s.
+const PATIENCE: Duration = Duration::from_secs(35);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -137,7 +138,8 @@ impl Worker {
         // A socket, since a pipe has no time-out.
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_read_timeout(Some(Duration::from_millis(250)))?;
-        command.args(program.get_args());
+        // Its last words are shown if it fails, and a backtrace would crowd them out.
+        command.args(program.get_args()).env("RUST_BACKTRACE", "0");
         command
             .stdin(OwnedFd::from(theirs.try_clone()?))
             .stdout(OwnedFd::from(theirs));
@@ -191,7 +193,12 @@ impl Worker {
                     .filter(|line| !line.starts_with("SLF4J"))
                     .take(12)
                     .collect();
-                bail!("a worker gave no reply, and said:\n{}", said.join("\n"));
+                let how = if self.process.is_running() {
+                    "took too long"
+                } else {
+                    "exited"
+                };
+                bail!("a worker {how}, and said:\n{}", said.join("\n"));
             }
         }
         serde_json::from_str(&line).with_context(|| format!("a worker replied {line:?}"))

@@ -29,17 +29,15 @@ pub fn memory(deployment: &Deployment) -> Result<Vec<Check>> {
 pub fn crowd(deployment: &Deployment) -> Result<Vec<Check>> {
     let check = |(mode, name)| {
         let mut client = Client::open(deployment.endpoint.url.clone())?;
-        let too_slow = |holders| {
-            let limit = CROWD_LIMIT.as_secs();
-            Ok(Check::missed(format!(
-                "{holders} {name} take over {limit} s"
-            )))
-        };
+        let limit = CROWD_LIMIT.as_secs();
         let Some(few) = micros_for_each(&mut client, mode, 500)? else {
-            return too_slow("500");
+            return Ok(Check::missed(format!("500 {name} take over {limit} s")));
         };
         let Some(many) = micros_for_each(&mut client, mode, 5000)? else {
-            return too_slow("5,000");
+            let few = number(few * 500.0 / 1e6);
+            return Ok(Check::missed(format!(
+                "5,000 {name} take over {limit} s, and 500 take {few} s"
+            )));
         };
         let unit = format!(
             "times as long for each of 5,000 {name}, at {} µs",

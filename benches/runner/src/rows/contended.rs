@@ -20,6 +20,7 @@ pub fn rows() -> Vec<Row> {
     let mut rows = vec![
         around(Body::Pause, on(Store::DistantRedis, one_key(1)))
             .processes(8)
+            .stretch(2)
             .row(
                 "hot-distant",
                 "one key, 1 ms body, 8 processes of 1 task",
@@ -43,7 +44,7 @@ pub fn rows() -> Vec<Row> {
         // Until tasks have piled up behind the most popular key, a rate is higher than that key can sustain.
         around(Body::Pause, crowded(Store::Redis, skewed))
             .processes(4)
-            .stretch(3)
+            .stretch(4)
             .row(
                 "skewed",
                 "10,000 skewed keys, 1 ms body, 4 processes of 64 tasks",
@@ -71,9 +72,9 @@ pub fn rows() -> Vec<Row> {
     let hot = [
         (Store::Etcd, 8, 1, 1.0),
         (Store::Zookeeper, 8, 1, 2.0),
-        (Store::Kubernetes, 64, 5, 10.0),
-        (Store::Minio, 64, 3, 10.0),
-        (Store::Mongodb, 64, 2, 10.0),
+        (Store::Kubernetes, 64, 6, 10.0),
+        (Store::Minio, 64, 4, 10.0),
+        (Store::Mongodb, 64, 4, 10.0),
     ];
     rows.extend(hot.map(|(store, tasks, stretch, times)| {
         let name = format!("{}-hot", names(store).0);

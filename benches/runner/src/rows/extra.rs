@@ -2,6 +2,7 @@
 
 use protocol::{Load, Schedule, Store};
 
+use super::steady::steady;
 use super::{RUST_PEERS, Row, against_redisson, on, one_key, reading, semaphore};
 use crate::comparison::Comparison;
 
@@ -19,7 +20,16 @@ pub fn rows() -> Vec<Row> {
     };
     let row =
         |name, title, comparison: Comparison| comparison.row(format!("extra-{name}"), title, &[]);
+    let evicting = |rate| {
+        let row = steady(Store::EvictingRedis, rate, &[]);
+        Row {
+            name: format!("extra-{}", row.name),
+            ..row
+        }
+    };
     vec![
+        evicting(200),
+        evicting(20_000),
         row(
             "long-keys",
             "256 tasks, fresh keys of 1,000 bytes",

@@ -19,7 +19,7 @@ pub fn rows() -> Vec<Row> {
             rows.extend(rates.iter().map(|&rate| steady(store, rate, targets)));
         }
     };
-    add(&[Store::EvictingRedis], &[200, 2000, 20_000], &[]);
+    add(&[Store::EvictingRedis], &[2000], &[]);
     add(
         &[Store::DistantRedis, Store::Replica],
         &[200, 2000, 20_000],
@@ -44,7 +44,7 @@ pub fn rows() -> Vec<Row> {
     rows
 }
 
-fn steady(store: Store, rate: u32, targets: &[Target]) -> Row {
+pub fn steady(store: Store, rate: u32, targets: &[Target]) -> Row {
     let name = match store {
         Store::Redis => format!("steady-{rate}"),
         _ => format!("{}-steady-{rate}", names(store).0),
@@ -53,9 +53,13 @@ fn steady(store: Store, rate: u32, targets: &[Target]) -> Row {
         demand: Demand::Steady(rate),
         ..on(store, pausing(if rate > 2000 { 64 } else { 16 }))
     };
-    // A p99 needs calls enough.
+    // A median needs calls enough, and a p99 more.
     let has_p99 = targets.iter().any(|target| matches!(target, P99));
-    let stretch = if has_p99 && rate < 2000 { 2 } else { 1 };
+    let stretch = if rate < 2000 {
+        2 + u32::from(has_p99)
+    } else {
+        1
+    };
     let title = format!("{} calls a second", number(rate.into()));
     comparison.stretch(stretch).row(name, title, targets)
 }

@@ -1,5 +1,7 @@
 //! What teams write by hand on object storage and on MongoDB.
 
+use std::time::Instant;
+
 use anyhow::{Result, ensure};
 use mongodb::Collection;
 use mongodb::bson::{DateTime, Document, doc};
@@ -45,6 +47,9 @@ impl Contender for ConditionalPut {
                     Err(object_store::Error::AlreadyExists { .. }) => {
                         self.retry.sleep_or_give_up(claim).await?;
                     }
+                    // MinIO hangs up after a failed condition, on a connection that is then used again.
+                    Err(object_store::Error::Generic { .. })
+                        if Instant::now() < claim.end + LEASE / 10 => {}
                     created => break drop(created?),
                 }
             }
