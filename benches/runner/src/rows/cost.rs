@@ -65,7 +65,6 @@ pub fn rows() -> Vec<Row> {
         Store::Sqlite,
         Store::Etcd,
         Store::Zookeeper,
-        Store::Kubernetes,
         Store::Minio,
         Store::Mongodb,
     ];
