@@ -58,6 +58,7 @@ pub struct Tick {
 enum TickResult {
     Succeeded,
     GivenUp,
+    Skipped,
 }
 
 /// Why a tick is not over yet.
@@ -150,11 +151,15 @@ impl Job {
         if attempt > 1 {
             sleep(self.retry_delay).await;
         }
+        let queued_at = Timestamp::now();
         let run = async move |guard| {
             // Any later, and the tick may have run so long ago that its records have expired.
             if time_between(time, Timestamp::now()) > self.max_lateness(time) {
                 tracing::error!(key = ?self.key, %time, "a tick was given up: it is too late to start");
                 return Ok(TickResult::GivenUp);
+            }
+            if self.is_superseded(time, attempt, queued_at).await? {
+                return Ok(TickResult::Skipped);
             }
             let record = self.attempt_record(time, attempt);
             record.run(async |_guard| Ok::<_, Error>(())).await?;
@@ -169,6 +174,30 @@ impl Job {
             })
         };
         self.job_lock().run(run).await
+    }
+
+    /// Whether a later tick has begun, so that this one would run out of order. If this one has not begun, it
+    /// is enough that a later one came due while it waited for the job's lock.
+    async fn is_superseded(
+        &self,
+        time: Timestamp,
+        attempt: u32,
+        queued_at: Timestamp,
+    ) -> Result<bool, Error> {
+        let (mut tick, now) = (time, Timestamp::now());
+        while let Some(later) = self
+            .timetable
+            .next_after(tick)
+            .filter(|later| *later <= now)
+        {
+            if (attempt == 1 && later > queued_at)
+                || self.attempt_record(later, 1).get::<()>().await?.is_some()
+            {
+                return Ok(true);
+            }
+            tick = later;
+        }
+        Ok(false)
     }
 
     async fn next_attempt(&self, time: Timestamp) -> Result<Option<u32>, Error> {

@@ -198,7 +198,7 @@ async fn the_same_key_with_another_request_gets_422() {
 #[tokio::test]
 async fn a_5xx_is_not_kept_and_neither_is_an_expired_response() {
     let service = Service::start(|layer| layer.keep(Duration::from_millis(50))).await;
-    for (run, status) in [(1, 503), (2, 503), (3, 200)] {
+    for (run, status) in [(1, 503), (2, 408), (3, 200)] {
         let reply = service.send(0, post(&format!("/{status}")), "a").await;
         assert_eq!((reply.status, service.runs()), (status, run));
     }

@@ -182,11 +182,30 @@ async fn ticks_do_not_overlap_and_those_that_were_missed_are_skipped() {
     // This host does not wait for the running tick, which is not the last one by now.
     sleep(Duration::from_millis(1_100)).await;
     fleet.host(every_second(), job).await;
-    let (_, attempt) = fleet.next_start().await;
+    let (third, attempt) = fleet.next_start().await;
     assert!(
         attempt == 1 && SystemTime::now() >= second + SECOND * 3,
         "two ticks overlapped"
     );
+    assert!(third >= second + SECOND * 3, "a stale tick was run");
+}
+
+#[tokio::test]
+async fn a_tick_is_not_retried_after_a_later_one_has_begun() {
+    let mut fleet = Fleet::new();
+    let schedule = every_second().retry_delay(SECOND * 5);
+    fleet.host(schedule.clone(), async |_| Err("always")).await;
+    let (failed, _) = fleet.next_start().await;
+
+    // This host starts too late to learn of that tick.
+    sleep(Duration::from_millis(1_100)).await;
+    fleet.host(schedule, async |_| Ok(())).await;
+    let mut last = failed;
+    while last < failed + SECOND * 7 {
+        let (time, _) = fleet.next_start().await;
+        assert!(time > failed && time >= last, "a tick ran out of order");
+        last = time;
+    }
 }
 
 #[tokio::test]

@@ -4,9 +4,10 @@ use std::time::{Duration, Instant};
 
 use dlock_tests::process::wait_until;
 use dlock_tests::servers::redis::RedisServer;
+use futures_util::future::join_all;
 use tokio::time::sleep;
 
-use crate::support::{connect, lock, queue_for};
+use crate::support::{LONG_LEASE, connect, keep_value, lock, queue_for};
 
 fn calls(server: &RedisServer, command: &str) -> u64 {
     let stats = server
@@ -109,4 +110,24 @@ async fn a_large_group_is_not_read_for_each_member_that_expires() {
         (1..=2 + millis / 250).contains(&scans),
         "{scans} in {millis} ms"
     );
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_burst_of_large_values_after_small_ones_comes_in_small_replies() {
+    let server = RedisServer::start();
+    let (client, large) = (connect(&server.url()).await, "x".repeat(100_000));
+    let keys = Vec::from_iter((0..120).map(|key| format!("large{key}")));
+    for key in &keys {
+        keep_value(&client, key, &large, LONG_LEASE).await;
+    }
+    for _ in 0..10 {
+        keep_value(&client, "small", "x", LONG_LEASE).await;
+    }
+    server.call::<()>(&["CONFIG", "RESETSTAT"]);
+    let read = async |key: &String| keep_value(&client, key, "another run", LONG_LEASE).await;
+    let values = join_all(keys.iter().map(read)).await;
+    assert!(values.iter().all(|value| *value == large));
+    // No reply has more than eleven of them.
+    assert!(requests(&server) >= 11, "{}", requests(&server));
 }

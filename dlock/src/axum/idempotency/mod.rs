@@ -14,7 +14,6 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use axum::extract::Request;
-use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use futures_util::FutureExt;
@@ -55,7 +54,7 @@ type NameCaller = dyn Fn(&Parts) -> Result<Vec<u8>, Box<Response>> + Send + Sync
 /// | The first with its key | The handler's, which runs to its end even if the client hangs up |
 /// | A retry | The first one's status, headers and body, with `Idempotent-Replayed: true` and without `Set-Cookie` |
 /// | A duplicate while the first is running | The same, once that has ended, or 409 if the [wait](Self::wait) ends first |
-/// | A retry after a 5xx, 409 or 429 | The handler's: those are not kept |
+/// | A retry after a 5xx, 408, 409, 425 or 429 | The handler's: those are not kept |
 /// | The same key with another method, path, query, content type or body | 422 |
 /// | A malformed key | 400 |
 /// | A body over [the limit](Self::max_request_bytes) | 413 |
@@ -206,9 +205,7 @@ async fn run_or_replay<F: Future<Output = Response>>(
         let response = handler().await;
         // These ask for a retry. A handler that finds its own lock busy answers 409.
         let status = response.status();
-        if status.is_server_error()
-            || matches!(status, StatusCode::CONFLICT | StatusCode::TOO_MANY_REQUESTS)
-        {
+        if status.is_server_error() || matches!(status.as_u16(), 408 | 409 | 425 | 429) {
             return Err(NotStored::Retryable(response.into()));
         }
         let (response, stored) = StoredResponse::copy(response).await;

@@ -20,8 +20,8 @@ pub(super) enum Refusal {
     #[error("this request needs an Idempotency-Key header")]
     MissingKey,
     #[error(
-        "Idempotency-Key must be given once, as 1 to {MAX_KEY_BYTES} printable ASCII characters in \
-         double quotes"
+        "Idempotency-Key must be given once, as 1 to {MAX_KEY_BYTES} printable ASCII characters, \
+         in double quotes if it has a space or a comma"
     )]
     MalformedKey,
     #[error("a request with an Idempotency-Key may have a body of at most {0} bytes")]

@@ -10,6 +10,7 @@ mod epochs;
 mod events;
 mod holding;
 mod leaving;
+mod payload;
 mod records;
 mod replies;
 mod sending;
@@ -30,6 +31,7 @@ use self::arena::{Arena, Id, List, WeakId};
 use self::company::Company;
 pub(super) use self::epochs::EpochCheck;
 use self::epochs::Epochs;
+use self::payload::Payload;
 pub(super) use self::records::Leaving;
 pub(crate) use self::records::Limit;
 use self::records::{Entry, KeyQueue, Waiter};
@@ -75,6 +77,7 @@ pub(super) struct RegistryState {
     /// Whatever is ready to be sent may wait for company until then.
     send_at: Moment,
     company: Company,
+    payload: Payload,
     /// How long the last batch that succeeded took.
     round_trip: Option<Duration>,
     /// How many callers hold a key or wait for their result to be kept, leaders apart.
@@ -154,6 +157,7 @@ impl RegistryState {
             last_settled: Moment::ZERO,
             send_at: Moment::NEVER,
             company: Company::default(),
+            payload: Payload::default(),
             round_trip: None,
             working: 0,
             releasing: 0,

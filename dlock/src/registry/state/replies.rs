@@ -44,6 +44,7 @@ impl RegistryState {
         self.queues_in_flight -= receipt.queues.len();
         self.last_settled = now;
         let sent = receipt.sent;
+        self.payload.learn(batch, &outcome);
         let replies = self.track_outage(batch, outcome, sent, now);
         for (entry, reply) in receipt.releases.into_iter().zip(replies.releases) {
             self.on_released(entry, reply, now);

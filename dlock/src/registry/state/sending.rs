@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::RegistryState;
 use super::arena::Id;
+use super::payload::FULL_BATCH_BYTES;
 use super::records::{Entry, KeyQueue, Leaving, PendingRelease, Phase, Sending};
 use crate::backend::{Acquire, Batch, KeepAs, Owner, Release, Renewal};
 use crate::clock::Moment;
@@ -66,13 +67,21 @@ impl RegistryState {
             renewals: Vec::new(),
             acquires: Vec::with_capacity(expected),
         };
-        while batch.len() < self.profile.batch_size && receipt.queues.len() < share {
+        let mut bytes = 0;
+        while batch.len() < self.profile.batch_size
+            && receipt.queues.len() < share
+            && bytes < FULL_BATCH_BYTES
+        {
             let Some(queue) = self.pop_queued() else {
                 break;
             };
-            let before = batch.len();
+            let (before, releases, acquires) =
+                (batch.len(), batch.releases.len(), batch.acquires.len());
             self.add_outbox(queue, &mut batch, &mut receipt);
             self.add_contenders(queue, &mut batch, &mut receipt);
+            bytes += self
+                .payload
+                .bytes_of(&batch.releases[releases..], &batch.acquires[acquires..]);
             if batch.len() > before {
                 self.tables.queues[queue].sending = Sending::InFlight;
                 receipt.queues.push(queue);

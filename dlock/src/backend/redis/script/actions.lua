@@ -9,6 +9,8 @@ end
 
 local function kept_value(lock)
   if state_of(lock.value) ~= DONE then return NO end
+  if reply_room <= 0 then return { 'full' } end
+  reply_room = reply_room - #lock.value
   write_nothing(lock.name)
   return sub(lock.value, find(lock.value, '\n', 1, true) + 1)
 end

@@ -136,6 +136,9 @@ impl Call<'_> {
             }),
             ("busy", _) => StepOutcome::Busy(self.decode_refusal(items)?),
             ("grace", _) => StepOutcome::InGrace(Duration::from_millis(next(items)?)),
+            ("full", _) => StepOutcome::Failed(StoreError::unavailable(
+                "too many large results are being read at once",
+            )),
             ("forced", _) => {
                 let removed = next(items)?;
                 StepOutcome::Forced(Forced::new(removed, Duration::from_millis(next(items)?)))

@@ -39,6 +39,8 @@ local MARKER = names[1]
 -- The steps that are still to be performed. If this is nil, all are.
 local left
 local reply = { 0, 0, 0 }
+-- The bytes of kept values that the reply may still take. The client asks again for those that do not fit.
+local reply_room = 2 ^ 20
 
 local micros, now
 local function read_clock()

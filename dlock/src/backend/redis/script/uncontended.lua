@@ -20,7 +20,8 @@ do
           local _, before_value = find(hold or '', '^dlock:%x+%*[^\n]*\n')
           if before_value then
             kept[step], length = true, length + 2
-            reply[length - 1], reply[length] = step, sub(hold, before_value + 1)
+            reply[length - 1], reply[length] = step, reply_room > 0 and sub(hold, before_value + 1) or { 'full' }
+            reply_room = reply_room - #hold
           end
         end
       end

@@ -120,3 +120,31 @@ fn the_driver_is_busy_from_a_call_until_its_reply() {
     rig.reply(sent, busy());
     assert_eq!(progress(&rig), (false, Moment::NEVER));
 }
+
+#[test]
+fn kept_values_are_read_a_few_at_a_time_unless_they_have_been_small() {
+    let mut rig = Rig::with(Profile::new(64, 1));
+    let once = Terms {
+        once: true,
+        ..terms(Mode::Exclusive)
+    };
+    let _calls = Vec::from_iter((0..400).map(|key| rig.ask(key, once.clone(), Some(LEASE))));
+    let mut read = |bytes| rig.exchange(Acquired::Done("x".repeat(bytes).into()))[2];
+    let counts = [1, 1, 1, 1, 128 << 10, 128 << 10, 1, 1].map(&mut read);
+    assert_eq!(counts, [2, 8, 32, 64, 64, 4, 4, 16]);
+
+    let sent = rig.send();
+    rig.settle(sent, Err(down()));
+    assert_eq!(rig.send_when_due().0.counts(), [0, 0, 2]);
+}
+
+#[test]
+fn large_values_are_stored_a_few_at_a_time() {
+    let mut rig = Rig::with(Profile::new(64, 1));
+    for runner in Vec::from_iter((0..9).map(|key| rig.hold(&key.to_string()))) {
+        let (value, keep) = ("x".repeat(128 << 10).into(), LEASE);
+        let (how, caller) = (Leaving::Complete { value, keep }, oneshot::channel().0);
+        rig.state.leave(&runner.status, how, Some(caller), rig.now);
+    }
+    assert_eq!([(); 3].map(|()| rig.exchange(busy())[0]), [4, 4, 1]);
+}
