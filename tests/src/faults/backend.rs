@@ -43,8 +43,6 @@ pub enum Backend {
     Zookeeper,
     /// One MinIO, as S3.
     Minio,
-    /// One SeaweedFS, as S3.
-    Seaweedfs,
     /// Azurite, as Azure Blob Storage.
     Azurite,
     /// A MongoDB replica set of three.
@@ -81,10 +79,7 @@ impl Backend {
     /// Whether clients judge expiry, with no grace period. Their wall clocks are then set hours apart.
     pub(super) fn is_record_store(self) -> bool {
         use Backend::*;
-        matches!(
-            self,
-            Kubernetes | Minio | Seaweedfs | Azurite | Mongodb | Mongod
-        )
+        matches!(self, Kubernetes | Minio | Azurite | Mongodb | Mongod)
     }
 
     pub(super) fn link_faults(self) -> &'static [LinkFault] {

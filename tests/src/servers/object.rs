@@ -87,7 +87,7 @@ impl ObjectServer {
         self.server.restart();
     }
 
-    /// Lets requests that have no signature use an S3 bucket.
+    /// Lets requests that have no signature use MinIO's bucket.
     pub fn allow_anyone(&self) {
         let policy = serde_json::json!({
             "Version": "2012-10-17",

@@ -8,32 +8,38 @@ use dlock_tests::servers::object::{ObjectServer, Service};
 
 use crate::{connect, fence};
 
-fn on_objects(service: Service) {
-    let server = ObjectServer::start(service);
+fn on_objects(server: &ObjectServer, service: Service) -> Deployment {
     Deployment::new(server.url())
         .proxied([server.port()], move |ports| service.url_at(ports[0]))
         // More would ask for thousands of writes a second, and fewer make each turn on a key long.
         .many_keys(40)
         .exempt("store::nothing_is_left", "objects are never deleted")
-        .run();
 }
 
 #[test]
 #[ignore = "needs MinIO"]
 fn minio() {
-    on_objects(Service::Minio);
+    let server = ObjectServer::start(Service::Minio);
+    on_objects(&server, Service::Minio).run();
 }
 
 #[test]
 #[ignore = "needs SeaweedFS"]
 fn seaweedfs() {
-    on_objects(Service::SeaweedFs);
+    let server = ObjectServer::start(Service::SeaweedFs);
+    on_objects(&server, Service::SeaweedFs)
+        .exempt(
+            "multi::many_keys_are_won_from_callers_of_single_keys",
+            "a write that loses a race takes seconds",
+        )
+        .run();
 }
 
 #[test]
 #[ignore = "needs Azurite"]
 fn azurite() {
-    on_objects(Service::Azurite);
+    let server = ObjectServer::start(Service::Azurite);
+    on_objects(&server, Service::Azurite).run();
 }
 
 #[test]

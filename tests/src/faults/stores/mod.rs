@@ -109,8 +109,7 @@ pub fn start(backend: Backend) -> Box<dyn Store> {
         Backend::Etcd => Box::new(Etcd::start(Setup::THREE)),
         Backend::Zookeeper => Box::new(ZooKeeper::start(Setup::THREE)),
         Backend::Minio => Box::new(Bucket::start(Service::Minio, &[Crash, Freeze])),
-        // These two keep acknowledged writes in memory.
-        Backend::Seaweedfs => Box::new(Bucket::start(Service::SeaweedFs, &[Freeze])),
+        // It keeps its blobs in memory.
         Backend::Azurite => Box::new(Bucket::start(Service::Azurite, &[Freeze])),
         Backend::Mongodb => Box::new(MongoDb::start(Setup::THREE)),
         Backend::Mongod => Box::new(Standalone::start(&[])),

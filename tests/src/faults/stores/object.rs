@@ -12,7 +12,7 @@ pub struct Bucket {
 impl Bucket {
     pub fn start(service: Service, faults: &'static [StoreFault]) -> Self {
         let server = ObjectServer::start(service);
-        if service != Service::Azurite {
+        if service == Service::Minio {
             server.allow_anyone();
         }
         Self {
