@@ -142,8 +142,12 @@ impl Turn<'_> {
         for worker in &mut *team {
             waits.extend(worker.waits()?);
         }
-        // A polling peer is not charged for the sleeps of its last waiters.
-        let in_time = each(|reply| reply.cycles_in_time).sum::<u64>() as f64;
+        // A polling peer is not charged for the sleeps of its last waiters. But tasks that pile up behind a
+        // popular key have run faster than that key can sustain, so there the whole time counts.
+        let in_time = match load.keys == Keys::Skewed || self.entrant.library == Library::Local {
+            true => 0.0,
+            false => each(|reply| reply.cycles_in_time).sum::<u64>() as f64,
+        };
         let least = each(|reply| reply.cycles).min().context("no worker")?;
         let per_cycle = |cpu: Duration| cpu.as_secs_f64() * 1e6 / cycles as f64;
         Ok(Sample {

@@ -41,15 +41,18 @@ pub fn rows() -> Vec<Row> {
                 "a flash sale, 2 processes of 64 tasks",
                 &[OfLocal(0.9)],
             ),
-        // Until tasks have piled up behind the most popular key, a rate is higher than that key can sustain.
-        around(Body::Pause, crowded(Store::Redis, skewed))
-            .processes(4)
-            .stretch(4)
-            .row(
-                "skewed",
-                "10,000 skewed keys, 1 ms body, 4 processes of 64 tasks",
-                &[OfLocal(0.9)],
-            ),
+        // A waiter of rueidislock's can sleep through its key's release here, and never end.
+        around(
+            Body::Pause,
+            Comparison::new(Store::Redis, skewed, &[Library::Recipe, Library::Redisson]),
+        )
+        .processes(4)
+        .stretch(3)
+        .row(
+            "skewed",
+            "10,000 skewed keys, 1 ms body, 4 processes of 64 tasks",
+            &[OfLocal(0.9)],
+        ),
         around(Body::Pause, against_redisson(transfers))
             .processes(2)
             .row(
