@@ -106,7 +106,7 @@ async fn logins_work_and_their_refusals_name_the_cause() {
     server.restart_with(&["--auth"]);
     let url = |login: &str, database: &str| {
         let port = server.port;
-        format!(" MongoDB://{login}127.0.0.1:{port}/{database}/?authSource=admin&w=majority")
+        format!(" MongoDB://{login}127.0.0.1:{port}/{database}/?authSource=admin&w=Majority")
     };
     let login = "app:p%40ss%2Fhunter22@";
     let client = connect(&url(login, "app")).await;
@@ -115,7 +115,9 @@ async fn logins_work_and_their_refusals_name_the_cause() {
     let file = server.server.write("password", "p@ss/hunter22\n");
     let with_file = format!("{}&password_file={}", url("app@", "app"), file.display());
     assert!(!is_free(&connect(&with_file).await, "key").await);
-    let apart = format!("{with_file}&collection=other&readPreference=secondary");
+    let apart = format!(
+        "{with_file}&collection=other&readPreference=secondary&compressors=zlib&timeoutMS=9"
+    );
     assert!(is_free(&connect(&apart).await, "key").await);
 
     for (url, words) in [
@@ -155,6 +157,7 @@ fn mistakes_in_a_url_are_named() {
         ("/?w=1", "write concern"),
         ("/?W=0", "write concern"),
         ("/?w=majority&journal=false", "write concern"),
+        ("/?authMechanismProperties=hunter22", "key-value"),
         ("/local", "not replicated"),
         ("/?collection=a$b", "`collection`"),
         ("/?replicaSett=r", "similar name exists: replicaset"),

@@ -148,6 +148,11 @@ fn mistakes_in_a_url_are_named() {
         (format!("s3://a?{endpoint}&regoin=x"), "unknown parameter"),
         (format!("s3://a?{endpoint}&timeout=1s"), "unknown parameter"),
         ("s3://a?endpoint=127.0.0.1:1".into(), "http://"),
+        ("s3://a?aws_endpoint_url_s3=127.0.0.1:1".into(), "http://"),
+        (
+            format!("s3://a?{endpoint}&token=hunter22%0Ax"),
+            "line break",
+        ),
     ] {
         let text = complaint(&format!("{url}&{rest}"));
         assert_says(&text, words);

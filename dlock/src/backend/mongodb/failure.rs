@@ -8,11 +8,19 @@ use crate::backend::{StoreError, StoreErrorKind};
 pub const UNAUTHORIZED: i32 = 13;
 
 /// Unauthorized, AuthenticationFailed, InvalidNamespace, DocumentValidationFailure,
-/// CommandNotSupportedOnView and AtlasError.
-const CONFIG_CODES: [i32; 6] = [UNAUTHORIZED, 18, 73, 121, 166, 8000];
+/// CommandNotSupportedOnView, AtlasError and DatabaseDifferCase.
+const CONFIG_CODES: [i32; 7] = [UNAUTHORIZED, 18, 73, 121, 166, 8000, 13297];
 
 pub fn failure(error: Error) -> StoreError {
     let kind = match &*error.kind {
+        // The server goes on to quote the command, which may hold a kept value.
+        ErrorKind::Command(refusal) if refusal.code == UNAUTHORIZED => {
+            let cause = refusal.message.split(" to execute command").next();
+            return StoreError::config(format!(
+                "MongoDB: {}; the user needs the role `readWrite` there",
+                cause.unwrap_or_default()
+            ));
+        }
         ErrorKind::Command(refusal) => kind(refusal.code),
         ErrorKind::Authentication { .. }
         | ErrorKind::IncompatibleServer { .. }

@@ -162,7 +162,7 @@ impl RecordStore for MongoStore {
         let mut findings = vec![match session.is_replicated() {
             true => Finding::guarantee(
                 "majority-writes",
-                "A majority of the members journals each grant, so holds survive a failover.",
+                "A majority of the members journals each grant, so no failover loses a hold.",
             ),
             false => Finding::weakness(
                 "no-replica",

@@ -9,6 +9,17 @@ use crate::backend::{StoreError, StoreUrl};
 
 const DEFAULT_NAME: &str = "dlock";
 
+/// What an application tunes for its own work. The driver refuses some, and a small pool would starve locks.
+const IGNORED: [&str; 7] = [
+    "compressors",
+    "maxpoolsize",
+    "minpoolsize",
+    "sockettimeoutms",
+    "timeoutms",
+    "uuidrepresentation",
+    "zlibcompressionlevel",
+];
+
 pub struct Settings {
     pub database: String,
     pub collection: String,
@@ -35,6 +46,7 @@ impl Settings {
         if url.hosts.is_empty() {
             return Err(invalid("names no host, as in mongodb://127.0.0.1/app"));
         }
+        url.ignore(&IGNORED);
         let host = |host: &Host| match url.scheme.ends_with("+srv") && host.port.is_none() {
             true => host.name.clone(),
             false if host.is_path() => escape(&host.name),
@@ -53,9 +65,7 @@ impl Settings {
             .or_else(|error| settings.parse(Some("user"), None).or(Err(error)))
             .or_else(|error| settings.parse(None, None).or(Err(error)))?;
         let concern = checked.write_concern.unwrap_or_default();
-        if concern.w.is_some_and(|w| w != Acknowledgment::Majority)
-            || concern.journal == Some(false)
-        {
+        if concern.w.is_some_and(|w| !is_majority(&w)) || concern.journal == Some(false) {
             return Err(invalid(
                 "asks for a write concern under which a failover can lose a lock; \
                  remove `w` and `journal`, or use w=majority",
@@ -81,8 +91,19 @@ impl Settings {
             (None, None) => String::new(),
         };
         let address = self.address.trim_end_matches('?');
-        ConnectionString::parse(format!("{}://{login}{address}", self.scheme))
-            .map_err(|error| invalid(format!("is refused by MongoDB's driver: {}", error.kind)))
+        ConnectionString::parse(format!("{}://{login}{address}", self.scheme)).map_err(|error| {
+            // It quotes a malformed entry of `authMechanismProperties`, which may be a token.
+            let text = error.kind.to_string();
+            let cause = text.split(" pair, got ").next().unwrap_or_default();
+            invalid(format!("is refused by MongoDB's driver: {cause}"))
+        })
+    }
+}
+
+fn is_majority(w: &Acknowledgment) -> bool {
+    match w {
+        Acknowledgment::Custom(name) => name.eq_ignore_ascii_case("majority"),
+        other => *other == Acknowledgment::Majority,
     }
 }
 

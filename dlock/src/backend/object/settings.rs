@@ -49,9 +49,10 @@ pub fn bucket(mut url: StoreUrl) -> Result<Bucket, StoreError> {
 
     // The builders share their methods' names, but no trait.
     macro_rules! build {
-        ($builder:expr, $key:ty) => {{
+        ($builder:expr, $key:ty, $endpoints:expr, $headers:expr) => {{
             let settings = take_settings::<$key>(&mut url)?.into_iter();
             let builder = settings.fold($builder, |it, (key, value)| it.with_config(key, value));
+            check_settings(|key| builder.get_config_value(key), &$endpoints, &$headers)?;
             let builder = builder.with_retry(retry).with_http_connector(transport);
             builder.build().map(|it| Box::new(it) as Box<dyn Service>)
         }};
@@ -66,7 +67,13 @@ pub fn bucket(mut url: StoreUrl) -> Result<Bucket, StoreError> {
                 builder = builder.with_config(AmazonS3ConfigKey::S3Endpoint, endpoint);
             }
             url.advertise("region");
-            build!(builder, AmazonS3ConfigKey)
+            use AmazonS3ConfigKey::{AccessKeyId, Endpoint, Region, S3Endpoint, Token};
+            build!(
+                builder,
+                AmazonS3ConfigKey,
+                [S3Endpoint, Endpoint],
+                [AccessKeyId, Region, Token]
+            )
         }
         "gs" => {
             let mut builder = GoogleCloudStorageBuilder::from_env().with_bucket_name(name);
@@ -74,7 +81,8 @@ pub fn bucket(mut url: StoreUrl) -> Result<Bucket, StoreError> {
                 builder =
                     builder.with_config(GoogleConfigKey::BaseUrl, checked_endpoint(endpoint)?);
             }
-            build!(builder, GoogleConfigKey)
+            use GoogleConfigKey::{BaseUrl, BearerToken};
+            build!(builder, GoogleConfigKey, [BaseUrl], [BearerToken])
         }
         _ => {
             let mut builder = MicrosoftAzureBuilder::from_env().with_container_name(name);
@@ -82,7 +90,8 @@ pub fn bucket(mut url: StoreUrl) -> Result<Bucket, StoreError> {
                 builder = builder.with_endpoint(checked_endpoint(endpoint)?);
             }
             url.advertise("account_name");
-            build!(builder, AzureConfigKey)
+            use AzureConfigKey::{AccountName, Endpoint, Token};
+            build!(builder, AzureConfigKey, [Endpoint], [AccountName, Token])
         }
     };
     let service =
@@ -98,7 +107,36 @@ fn take_settings<K: FromStr>(url: &mut StoreUrl) -> Result<Vec<(K, String)>, Sto
     Ok(settings)
 }
 
-/// `object_store` panics on an address that it cannot parse.
+/// `object_store` panics on an address or a header that it cannot parse, wherever the setting came from.
+/// Of the `endpoints`, it uses the first that is set.
+fn check_settings<K: AsRef<str>>(
+    value_of: impl Fn(&K) -> Option<String>,
+    endpoints: &[K],
+    headers: &[K],
+) -> Result<(), StoreError> {
+    let refusal = |key: &K, problem| {
+        let name = key.as_ref();
+        StoreError::config(format!("the bucket's setting `{name}` {problem}"))
+    };
+    if let Some((key, endpoint)) = endpoints.iter().find_map(|key| Some((key, value_of(key)?))) {
+        let has_spaces = endpoint.contains(char::is_whitespace);
+        if has_spaces || checked_endpoint(endpoint).is_err() {
+            return Err(refusal(
+                key,
+                "must be an http:// or https:// address, with no spaces",
+            ));
+        }
+    }
+    let is_broken = |key: &&K| value_of(key).is_some_and(|text| text.contains(char::is_control));
+    match headers.iter().find(is_broken) {
+        Some(key) => Err(refusal(
+            key,
+            "has a line break or another control character",
+        )),
+        None => Ok(()),
+    }
+}
+
 fn checked_endpoint(text: String) -> Result<String, StoreError> {
     match reqwest::Url::parse(&text) {
         Ok(url) if matches!(url.scheme(), "http" | "https") => {
