@@ -71,7 +71,7 @@ pub fn held(quick: bool) -> Result<Vec<Check>> {
     let holding = hold(KEYS, if quick { LEASE * 2 / 5 } else { LEASE * 3 })?;
     Ok(vec![
         Check::none(holding.lost, "lost"),
-        Check::under(holding.bytes / KEYS as f64, 640.0, "bytes each"),
+        Check::under(holding.bytes / KEYS as f64, 500.0, "bytes each"),
         Check::under(holding.busy * 100.0, 2.0, "percent of a core to renew"),
     ])
 }

@@ -1,6 +1,6 @@
 //! Tasks that lock one fresh key after another, around an empty body.
 //!
-//! A target that is no round number keeps a lead that dlock has had, less a tenth.
+//! A target that is no round number keeps the lead that 0.1.0 had, less a tenth.
 
 use protocol::{Library, Load, Store};
 
@@ -21,21 +21,21 @@ pub fn rows() -> Vec<Row> {
         }
     }
     let others = [
-        (Store::DistantRedis, 1, 1.68),
-        (Store::DistantRedis, 256, 1.94),
-        (Store::Redlock, 256, 2.78),
+        (Store::DistantRedis, 1, 1.55),
+        (Store::DistantRedis, 256, 2.0),
+        (Store::Redlock, 256, 3.2),
         (Store::Replica, 256, 2.0),
-        (Store::Cluster, 256, 6.39),
+        (Store::Cluster, 256, 6.13),
         (Store::Postgres, 1, 0.9),
-        (Store::Postgres, 64, 3.51),
+        (Store::Postgres, 64, 2.89),
         (Store::Mariadb, 1, 0.9),
-        (Store::Mariadb, 64, 2.5),
+        (Store::Mariadb, 64, 2.0),
         (Store::Sqlite, 1, 0.9),
-        (Store::Sqlite, 64, 4.89),
-        (Store::Etcd, 1, 1.51),
-        (Store::Etcd, 64, 4.58),
-        (Store::Zookeeper, 1, 3.74),
-        (Store::Zookeeper, 64, 5.7),
+        (Store::Sqlite, 64, 7.67),
+        (Store::Etcd, 1, 1.08),
+        (Store::Etcd, 64, 3.72),
+        (Store::Zookeeper, 1, 4.19),
+        (Store::Zookeeper, 64, 5.15),
         (Store::Kubernetes, 1, 1.0),
         (Store::Minio, 1, 1.0),
         (Store::Mongodb, 1, 1.0),
