@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use protocol::{Mode, Probe, Request};
+use protocol::{Mode, Probe, Request, Store};
 
 use super::client::Client;
 use crate::figures::quantile;
@@ -27,6 +27,10 @@ pub fn memory(deployment: &Deployment) -> Result<Vec<Check>> {
 }
 
 pub fn crowd(deployment: &Deployment) -> Result<Vec<Check>> {
+    // A suspended worker of an earlier row can have the file locked.
+    let is_file = deployment.endpoint.store == Store::Sqlite;
+    let own = is_file.then(|| Deployment::start(Store::Sqlite));
+    let deployment = own.as_ref().unwrap_or(deployment);
     let check = |(mode, name)| {
         let mut client = Client::open(deployment.endpoint.url.clone())?;
         let limit = CROWD_LIMIT.as_secs();
