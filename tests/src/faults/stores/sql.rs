@@ -72,11 +72,17 @@ impl Database {
     }
 
     fn wipe_table(&self, verb: &str) {
+        // Under libfaketime, PostgreSQL's timers ring late by as much as its clock is ahead, so it would
+        // not break a deadlock. Locking the whole table first makes none.
+        let script = match self.server.engine() {
+            Engine::Postgres => format!("BEGIN; LOCK dlock_locks; {verb} dlock_locks; COMMIT"),
+            _ => format!("{verb} dlock_locks"),
+        };
         // It can deadlock with a worker, or come before any worker has made the table.
         wait_until("the table to be wiped", || {
             block_on(async {
                 let mut connection = self.server.connect().await;
-                let wipe = sqlx::raw_sql(AssertSqlSafe(format!("{verb} dlock_locks")));
+                let wipe = sqlx::raw_sql(AssertSqlSafe(script.clone()));
                 wipe.execute(&mut connection).await.is_ok()
             })
         });
