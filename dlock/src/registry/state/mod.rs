@@ -109,6 +109,7 @@ struct Outage {
     error: StoreError,
     failures: u8,
     retry_at: Moment,
+    first_failed_at: Moment,
     failed_at: Moment,
     /// Whether a batch that was sent after the first failure, and so on a new connection, has failed too.
     is_lasting: bool,

@@ -103,8 +103,9 @@ impl RegistryState {
             error: error.clone(),
             failures,
             retry_at: now + self.backoff(failures),
+            first_failed_at: earlier.as_ref().map_or(now, |it| it.first_failed_at),
             failed_at: now,
-            is_lasting: earlier.is_some_and(|it| it.is_lasting || sent >= it.failed_at),
+            is_lasting: earlier.is_some_and(|it| it.is_lasting || sent >= it.first_failed_at),
         });
         Replies {
             releases: vec![Err(error.clone()); batch.releases.len()],

@@ -208,3 +208,20 @@ fn large_tables_are_given_back_once_they_are_empty() {
         assert_eq!(rig.state.tables.waiters.capacity() == 0, is_given_back);
     }
 }
+
+#[test]
+fn a_try_fails_although_each_slow_failure_overlaps_the_last() {
+    let mut rig = Rig::new();
+    let (mut call, first) = (rig.try_lock("tried"), rig.send());
+    let (_other, second) = (rig.lock("other"), rig.send());
+    rig.pass(millis(4000));
+    rig.settle(first, Err(down()));
+    let (third, _) = rig.send_when_due();
+    rig.pass(millis(2000));
+    rig.settle(second, Err(down()));
+    rig.pass(millis(2000));
+    assert_eq!(rig.told(&mut call), Told::Nothing);
+    rig.settle(third, Err(down()));
+    rig.pass(millis(250));
+    assert_eq!(rig.told(&mut call), Told::Unavailable);
+}
