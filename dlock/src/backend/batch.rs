@@ -175,6 +175,16 @@ pub struct Release {
 }
 
 impl Release {
+    /// The length of the value that it stores, if it has one.
+    pub(crate) fn value_bytes(&self) -> usize {
+        match &self.keep_as {
+            KeepAs::Value(value) => value.len(),
+            _ => 0,
+        }
+    }
+}
+
+impl Release {
     /// A release with these parts, whose `keep` is what is left of a minimum hold.
     pub fn new(key: Key, owner: Owner, terms: Arc<Terms>, keep: Duration) -> Self {
         Self {

@@ -6,7 +6,7 @@ use super::pace;
 use super::row_cache::CachedRow;
 use super::store::SqlStore;
 use crate::backend::rules::Op;
-use crate::backend::{Batch, KeepAs, Key};
+use crate::backend::{Batch, Key};
 
 /// The most bytes of kept values, or of snapshots, that start in one request. Escaped, that is well
 /// within MySQL's smallest default `max_allowed_packet`, of 4 MiB.
@@ -43,10 +43,7 @@ impl Job {
 
     fn value_bytes(&self, batch: &Batch) -> usize {
         let bytes = |slot: &Slot| match *slot {
-            Slot::Release(index) => match &batch.releases[index].keep_as {
-                KeepAs::Value(value) => value.len(),
-                _ => 0,
-            },
+            Slot::Release(index) => batch.releases[index].value_bytes(),
             _ => 0,
         };
         self.slots.iter().map(bytes).sum()

@@ -1,7 +1,7 @@
 //! Keeps batches small in bytes. Kept values can be large, and a batch that cannot cross the network within
 //! a time-out would be sent again and again, with renewals waiting behind it.
 
-use crate::backend::{Acquire, Acquired, Batch, KeepAs, Release, Replies, StoreError};
+use crate::backend::{Acquire, Acquired, Batch, Release, Replies, StoreError};
 use crate::limits::MAX_RESULT_BYTES;
 
 /// A batch takes no more keys once it carries so much. Four of them take under 2 s at 20 Mbit/s.
@@ -22,10 +22,7 @@ impl Default for Payload {
 impl Payload {
     /// The bytes of kept values that these operations send, or may bring back.
     pub fn bytes_of(&self, releases: &[Release], acquires: &[Acquire]) -> usize {
-        let sent = releases.iter().map(|release| match &release.keep_as {
-            KeepAs::Value(value) => value.len(),
-            _ => 0,
-        });
+        let sent = releases.iter().map(Release::value_bytes);
         let reads = acquires.iter().filter(|acquire| acquire.terms.once);
         sent.sum::<usize>() + reads.count() * self.expected_bytes
     }
