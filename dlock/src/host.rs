@@ -2,8 +2,8 @@
 
 use std::cell::RefCell;
 use std::sync::{Arc, Mutex, Weak};
+use std::task::Waker;
 
-use futures_util::task::AtomicWaker;
 use tokio::runtime::{Handle, RuntimeFlavor};
 
 use crate::{clock, locked};
@@ -16,7 +16,7 @@ thread_local! {
 pub(crate) struct Host {
     pub runtime: Handle,
     /// The tasks of the sockets that this runtime watches.
-    sockets: Mutex<Vec<Weak<AtomicWaker>>>,
+    sockets: Mutex<Vec<Weak<Waker>>>,
 }
 
 impl Host {
@@ -54,7 +54,7 @@ impl Host {
 
     /// Notes a socket's task, to be woken once the driver has left, so that the socket is not left behind.
     #[cfg_attr(not(feature = "redis"), expect(dead_code))]
-    pub fn add_socket(&self, task: &Arc<AtomicWaker>) {
+    pub fn add_socket(&self, task: &Arc<Waker>) {
         let mut sockets = locked(&self.sockets);
         sockets.retain(|socket| socket.strong_count() > 0);
         sockets.push(Arc::downgrade(task));
@@ -62,7 +62,7 @@ impl Host {
 
     pub fn wake_sockets(&self) {
         for task in locked(&self.sockets).iter().filter_map(Weak::upgrade) {
-            task.wake();
+            task.wake_by_ref();
         }
     }
 

@@ -2,11 +2,12 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Waker};
 use std::time::Duration;
 
 use tokio::time::{Sleep, sleep};
 
+use super::subtasks::Signal;
 use crate::clock::Moment;
 use crate::host::Host;
 
@@ -14,14 +15,17 @@ pub(super) struct Alarm {
     at: Moment,
     timer: Pin<Box<Sleep>>,
     host: Option<Arc<Host>>,
+    /// Raised when the timer needs polling.
+    pub signal: Arc<Signal>,
 }
 
 impl Alarm {
-    pub fn new() -> Self {
+    pub fn new(signal: Arc<Signal>) -> Self {
         Self {
             at: Moment::NEVER,
             timer: Box::pin(sleep(Duration::ZERO)),
             host: None,
+            signal,
         }
     }
 
@@ -31,18 +35,26 @@ impl Alarm {
             let _on_host = self.host.as_ref().map(|host| host.runtime.enter());
             self.at = at;
             self.timer.set(sleep(at - now));
+            self.signal.raise();
         }
     }
 
     /// It also rings when the driver has moved, so that it is set again there.
-    pub fn poll(&mut self, context: &mut Context<'_>) -> Poll<()> {
-        if !Host::follow(&mut self.host) {
-            if self.at == Moment::NEVER {
-                return Poll::Pending;
-            }
-            ready!(self.timer.as_mut().poll(context));
+    pub fn has_rung(&mut self) -> bool {
+        let has_rung = Host::follow(&mut self.host) || (self.signal.take() && self.has_ended());
+        if has_rung {
+            self.at = Moment::NEVER;
         }
-        self.at = Moment::NEVER;
-        Poll::Ready(())
+        has_rung
+    }
+
+    fn has_ended(&mut self) -> bool {
+        // A timer that is not in use may be left from a runtime that is gone, and would panic.
+        if self.at == Moment::NEVER {
+            return false;
+        }
+        let waker = Waker::from(self.signal.clone());
+        let timer = self.timer.as_mut().poll(&mut Context::from_waker(&waker));
+        timer.is_ready()
     }
 }

@@ -2,25 +2,31 @@
 
 use std::future::poll_fn;
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::yield_now;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::alarm::Alarm;
 use super::shared::Shared;
 use super::state::{EpochCheck, Receipt};
+use super::subtasks::{Signal, Subtasks};
 use crate::backend::{Backend, Batch, REQUEST_TIMEOUT, Replies, StoreError};
 use crate::clock::Moment;
 
 /// Tokio's timers stop during a suspend, so a driver with work ahead looks at the clock this often.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+/// How many turns the driver takes in a row before other tasks get theirs.
+const MOST_TURNS: u32 = 8;
+/// A backend gives up on its store much sooner. A call that is still running after so long is dropped.
+const LONGEST_CALL: Duration = REQUEST_TIMEOUT.saturating_mul(5);
 /// How long a closed client goes on without any release being confirmed.
 const CLOSING_PATIENCE: Duration = Duration::from_secs(3);
 
@@ -45,36 +51,57 @@ impl Drop for Driver {
 impl Driver {
     /// Runs until the client is closed and its releases are sent.
     pub async fn run(mut self) {
-        let work = async {
-            drive(&self.shared, &*self.backend).await;
-            let _ = timeout(REQUEST_TIMEOUT, self.backend.close()).await;
-        };
-        tokio::select! {
-            biased;
-            () = work => {}
-            () = serve(&mut self.connections) => {}
-        }
+        let (shared, backend) = (&*self.shared, &*self.backend);
+        let mut connections = Connections::new(&shared.work, &mut self.connections);
+        drive(shared, backend, &mut connections).await;
+
+        let mut closing = pin!(timeout(REQUEST_TIMEOUT, backend.close()));
+        poll_fn(|context| {
+            shared.work.register(context.waker());
+            connections.poll_woken();
+            closing.as_mut().poll(context).map(drop)
+        })
+        .await;
     }
 }
 
-/// Polls the backend's connections. It never ends.
-async fn serve(opened: &mut UnboundedReceiver<BoxFuture<'static, ()>>) {
-    let mut connections = FuturesUnordered::new();
-    loop {
-        tokio::select! {
-            biased;
-            Some(_) = connections.next() => {}
-            Some(new) = opened.recv() => connections.push(AssertUnwindSafe(new).catch_unwind()),
-            else => std::future::pending().await,
+/// The I/O of the backend's connections.
+struct Connections<'a> {
+    open: Subtasks<'a>,
+    opened: &'a mut UnboundedReceiver<BoxFuture<'static, ()>>,
+    /// Raised when `opened` needs polling.
+    signal: Arc<Signal>,
+}
+
+impl<'a> Connections<'a> {
+    fn new(parent: &'a Signal, opened: &'a mut UnboundedReceiver<BoxFuture<'static, ()>>) -> Self {
+        let (open, signal) = (Subtasks::new(parent), parent.sibling());
+        signal.raise();
+        Self { open, opened, signal }
+    }
+
+    /// Says whether any had been woken.
+    fn poll_woken(&mut self) -> bool {
+        if self.signal.take() {
+            let waker = Waker::from(self.signal.clone());
+            let context = &mut Context::from_waker(&waker);
+            while let Poll::Ready(Some(new)) = self.opened.poll_recv(context) {
+                self.open.start(AssertUnwindSafe(new).catch_unwind().map(drop).boxed());
+            }
         }
+        self.open.poll_woken()
+    }
+
+    fn any_woken(&self) -> bool {
+        self.signal.is_raised() || self.open.any_woken()
     }
 }
 
-async fn drive(shared: &Shared, backend: &dyn Backend) {
-    let mut batches = FuturesUnordered::new();
-    let mut checks = FuturesUnordered::new();
-    let mut alarm = Alarm::new();
+async fn drive(shared: &Shared, backend: &dyn Backend, connections: &mut Connections<'_>) {
+    let mut requests = Subtasks::new(&shared.work);
+    let mut alarm = Alarm::new(shared.work.sibling());
     let mut closing = Closing::default();
+    let (mut turns_without_rest, mut requests_woken_at) = (0, Moment::ZERO);
     loop {
         let now = shared.now();
         let plan = shared.drive(|state, driver_due| {
@@ -86,8 +113,9 @@ async fn drive(shared: &Shared, backend: &dyn Backend) {
             if state.is_closed() && (state.is_empty() || closing.is_stuck(state.releasing(), now)) {
                 return None;
             }
+            let is_idle = requests.is_empty() && batch.is_none() && check.is_none();
             *driver_due = match state.next_work() {
-                Moment::NEVER if !state.is_closed() => Moment::NEVER,
+                Moment::NEVER if is_idle && !state.is_closed() => Moment::NEVER,
                 next => next.min(now + LONGEST_SLEEP),
             };
             Some((check, batch, *driver_due))
@@ -95,31 +123,48 @@ async fn drive(shared: &Shared, backend: &dyn Backend) {
         let Some((check, batch, next_work)) = plan else {
             return;
         };
-        if let Some(check) = check {
-            checks.push(confirm(shared, backend, check));
+        if now >= requests_woken_at + LONGEST_SLEEP / 2 {
+            // So that one that hangs sees the time.
+            requests.wake_all();
+            requests_woken_at = now;
         }
+        if let Some(check) = check {
+            requests.start(Box::pin(confirm(shared, backend, check)));
+        }
+        let mut should_yield = next_work <= now;
         if let Some((batch, receipt)) = batch {
-            let mut call = Box::pin(execute(shared, backend, batch, receipt));
-            if call.as_mut().now_or_never().is_some() {
+            should_yield |= !requests.is_empty();
+            if !requests.start(Box::pin(execute(shared, backend, batch, receipt))) {
                 continue;
             }
             // It reaches the wire before the next is made or answered, so that the store works meanwhile.
-            if !batches.is_empty() || next_work <= now {
-                yield_now().await;
-            }
-            batches.push(call);
+            // A backend with no connection here needs its own tasks to run for that.
+            should_yield &= !connections.poll_woken();
+        }
+        turns_without_rest += 1;
+        if should_yield || turns_without_rest > MOST_TURNS {
+            yield_now().await;
+            turns_without_rest = 0;
         }
         if next_work > now {
             alarm.ring_by(next_work, now);
         }
-        tokio::select! {
-            biased;
-            Some(()) = checks.next() => {}
-            Some(()) = batches.next() => {}
-            () = yield_now(), if next_work <= now => {}
-            () = shared.work.notified() => {}
-            () = poll_fn(|context| alarm.poll(context)) => {}
-        }
+        poll_fn(|context| {
+            let is_due = alarm.has_rung() || next_work <= now;
+            connections.poll_woken();
+            requests.poll_woken();
+            if shared.work.take() || is_due {
+                return Poll::Ready(());
+            }
+            turns_without_rest = 0;
+            shared.work.register(context.waker());
+            let is_signalled = shared.work.is_raised() || alarm.signal.is_raised();
+            if is_signalled || connections.any_woken() || requests.any_woken() {
+                context.waker().wake_by_ref();
+            }
+            Poll::Pending
+        })
+        .await;
     }
 }
 
@@ -130,18 +175,36 @@ pub(super) fn stand_in(shared: &Shared, backend: &dyn Backend) {
     while let Some((batch, receipt)) = shared.update(|state| state.next_batch(shared.now())) {
         pollster::block_on(execute(shared, backend, batch, receipt));
     }
-    shared.work.notify_one();
+    shared.work.raise();
 }
 
 /// Turns a backend call that hangs or panics into a failure, so that it cannot stop the client.
 pub(super) async fn contained<T>(
     call: impl Future<Output = Result<T, StoreError>>,
 ) -> Result<T, StoreError> {
-    match timeout(5 * REQUEST_TIMEOUT, AssertUnwindSafe(call).catch_unwind()).await {
-        Ok(Ok(outcome)) => outcome,
-        Ok(Err(_)) => Err(StoreError::unavailable("the backend panicked")),
-        Err(_) => Err(StoreError::timed_out()),
-    }
+    let outcome = timeout(LONGEST_CALL, contained_by_driver(call)).await;
+    outcome.unwrap_or_else(|_| Err(StoreError::timed_out()))
+}
+
+/// As [`contained`], with no timer of its own. The driver polls each request about once a second.
+async fn contained_by_driver<T>(
+    call: impl Future<Output = Result<T, StoreError>>,
+) -> Result<T, StoreError> {
+    let mut call = pin!(AssertUnwindSafe(call).catch_unwind());
+    let mut deadline = None;
+    poll_fn(|context| match call.as_mut().poll(context) {
+        Poll::Ready(outcome) => {
+            Poll::Ready(outcome.unwrap_or_else(|_| Err(StoreError::unavailable("the backend panicked"))))
+        }
+        Poll::Pending => {
+            let now = Instant::now();
+            match now < *deadline.get_or_insert(now + LONGEST_CALL) {
+                true => Poll::Pending,
+                false => Poll::Ready(Err(StoreError::timed_out())),
+            }
+        }
+    })
+    .await
 }
 
 async fn execute(shared: &Shared, backend: &dyn Backend, batch: Batch, receipt: Receipt) {
@@ -150,7 +213,7 @@ async fn execute(shared: &Shared, backend: &dyn Backend, batch: Batch, receipt: 
             && replies.renewals.len() == batch.renewals.len()
             && replies.acquires.len() == batch.acquires.len()
     };
-    let outcome = match contained(backend.execute(&batch)).await {
+    let outcome = match contained_by_driver(backend.execute(&batch)).await {
         Ok(replies) if !is_complete(&replies) => Err(StoreError::unavailable(
             "the backend's replies do not match its batch",
         )),
@@ -164,14 +227,16 @@ async fn execute(shared: &Shared, backend: &dyn Backend, batch: Batch, receipt: 
         *driver_due = Moment::ZERO;
         state.settle(&batch, receipt, outcome, now);
     });
+    shared.work.raise();
 }
 
 async fn confirm(shared: &Shared, backend: &dyn Backend, check: EpochCheck) {
-    let outcome = contained(backend.confirm(check.epoch)).await;
+    let outcome = contained_by_driver(backend.confirm(check.epoch)).await;
     shared.drive(|state, driver_due| {
         *driver_due = Moment::ZERO;
         state.settle_epoch_check(check, outcome, shared.now());
     });
+    shared.work.raise();
 }
 
 /// Watches a closed client's releases go out.

@@ -16,6 +16,7 @@ mod relay;
 mod shared;
 mod state;
 mod status;
+mod subtasks;
 mod sync;
 #[cfg(test)]
 pub(crate) mod tests;

@@ -3,10 +3,11 @@
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 
-use tokio::sync::{Notify, SetOnce};
+use tokio::sync::SetOnce;
 
 use super::relay::Relay;
 use super::state::{Effects, RegistryState};
+use super::subtasks::Signal;
 use crate::backend::{Event, Listener};
 use crate::clock::{Clock, Moment};
 use crate::{fork, locked};
@@ -15,8 +16,8 @@ pub(super) struct Shared {
     inner: Mutex<Inner>,
     pub clock: Clock,
     pub relay: Relay,
-    /// Wakes the driver.
-    pub work: Notify,
+    /// Has the driver look at the state.
+    pub work: Signal,
     /// Set once the driver has stopped.
     pub stopped: SetOnce<()>,
     /// The nanoseconds that the last batch took, until a caller has reported them.
@@ -37,7 +38,7 @@ impl Shared {
             inner: Mutex::new(Inner { state, driver_due }),
             clock,
             relay: Relay::default(),
-            work: Notify::new(),
+            work: Signal::default(),
             stopped: SetOnce::new(),
             round_trip: AtomicU64::new(0),
             generation: fork::Generation::current(),
@@ -73,7 +74,7 @@ impl Shared {
         drop(inner);
 
         if wake_driver {
-            self.work.notify_one();
+            self.work.raise();
         }
         if let Some(effects) = effects {
             self.apply(effects);
@@ -84,7 +85,7 @@ impl Shared {
     pub fn close(&self) {
         if !self.is_inherited() {
             self.update(|state| state.close(self.now()));
-            self.work.notify_one();
+            self.work.raise();
         }
     }
 

@@ -2,14 +2,12 @@
 
 use std::error::Error;
 
-use redis::ServerError;
-
 use super::address::Address;
 use crate::backend::{StoreError, StoreErrorKind};
 
-/// The error as the server wrote it.
-pub(super) fn text_of(error: &ServerError) -> String {
-    format!("{} {}", error.code(), error.details().unwrap_or_default())
+/// Whether the server says this to a connection that it is about to close, whatever it was asked.
+pub(super) fn turns_away(text: &str) -> bool {
+    text.starts_with("DENIED") || text.starts_with("ERR max number of clients")
 }
 
 /// Whether the server lacks the command, or keeps this user from it.

@@ -1,13 +1,14 @@
 //! Logging in, and staying logged in with tokens that expire.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use redis::Cmd;
-use redis::aio::MultiplexedConnection;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::address::Address;
-use crate::backend::{REQUEST_TIMEOUT, StoreError, login};
+use super::multiplexer::Requests;
+use super::resp::{Command, Value, command};
+use crate::backend::{StoreError, login};
 
 /// The least time between two logins on one connection.
 const MIN_PAUSE: Duration = Duration::from_secs(1);
@@ -22,15 +23,17 @@ pub(super) struct Login {
 
 /// An `AUTH` with the credentials of the moment.
 pub(super) struct Auth {
-    pub command: Cmd,
+    pub command: Command,
     pub expires: Option<Instant>,
 }
 
 impl Login {
     pub async fn auth(&self) -> Result<Option<Auth>, StoreError> {
         let secret = self.account.secret().await?;
-        let mut command = redis::cmd("AUTH");
-        command.arg(&secret.user);
+        let mut command = command(&["AUTH"]);
+        if let Some(user) = &secret.user {
+            command.arg(user);
+        }
         command.arg(secret.password.as_deref().unwrap_or_default());
         let auth = Auth {
             command,
@@ -41,12 +44,11 @@ impl Login {
 
     /// Logs in again whenever half of the time that the last token had left has passed. A failed `AUTH`
     /// leaves the old login in force, and is tried again.
-    pub async fn renew(self, mut connection: MultiplexedConnection, mut expires: Option<Instant>) {
+    pub async fn renew(self, requests: Arc<Requests>, mut expires: Option<Instant>) {
         while let Some(end) = expires {
             sleep((end.saturating_duration_since(Instant::now()) / 2).max(MIN_PAUSE)).await;
             if let Ok(Some(auth)) = self.auth().await
-                && let Ok(Ok(())) =
-                    timeout(REQUEST_TIMEOUT, auth.command.exec_async(&mut connection)).await
+                && let Ok([Value::Bytes(_)]) = requests.send(&[auth.command]).await.as_deref()
             {
                 expires = auth.expires;
             }

@@ -16,8 +16,10 @@ mod deployment;
 mod errors;
 mod layout;
 mod login;
+mod multiplexer;
 mod names;
 mod node;
+mod resp;
 mod script;
 mod socket;
 mod step;
@@ -111,11 +113,11 @@ impl Backend for Redis {
         let deployment = self.deployment().await?;
         let answers = match steps.iter().any(|step| self.refuse(step).is_some()) {
             true => {
-                run_unless_refused(
+                Box::pin(run_unless_refused(
                     &steps,
                     |step| self.refuse(step),
                     |steps| deployment.run(steps),
-                )
+                ))
                 .await?
             }
             false => deployment.run(steps).await?,

@@ -6,6 +6,8 @@
 use crc::{CRC_16_XMODEM, Crc};
 use once_cell::sync::OnceCell;
 
+use super::resp::Command;
+
 const SLOTS: usize = 16384;
 
 static CRC: Crc<u16> = Crc::<u16>::new(&CRC_16_XMODEM);
@@ -58,6 +60,11 @@ impl Names {
         name.clear();
         name.extend_from_slice(self.prefix().as_bytes());
         name.extend_from_slice(key.as_bytes());
+    }
+
+    /// Adds the name of this key's lock to a command.
+    pub fn add_lock(&self, key: &str, command: &mut Command) {
+        command.joined(self.prefix().as_bytes(), key.as_bytes());
     }
 
     /// The reverse of [`write_lock`](Self::write_lock).

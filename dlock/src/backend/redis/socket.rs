@@ -3,18 +3,19 @@
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 
-use futures_util::task::AtomicWaker;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::host::Host;
 
+/// It must always be polled with the same waker, as the driver does.
 pub(super) struct MovableSocket<S> {
     /// `None` after a move that failed.
     socket: Option<S>,
     host: Option<Arc<Host>>,
-    task: Arc<AtomicWaker>,
+    /// The waker that `host` has been given.
+    task: Option<Arc<Waker>>,
 }
 
 pub(super) trait Movable: AsyncRead + AsyncWrite + Unpin + Sized {
@@ -41,15 +42,14 @@ impl<S: Movable> MovableSocket<S> {
         Self {
             socket: Some(socket),
             host: None,
-            task: Arc::default(),
+            task: None,
         }
     }
 
     fn here(&mut self, context: &Context<'_>) -> io::Result<Pin<&mut S>> {
-        self.task.register(context.waker());
         if Host::follow(&mut self.host) {
             let _on_host = self.host.as_ref().map(|host| {
-                host.add_socket(&self.task);
+                host.add_socket(self.task.insert(Arc::new(context.waker().clone())));
                 host.runtime.enter()
             });
             self.socket = self.socket.take().map(S::move_here).transpose()?;

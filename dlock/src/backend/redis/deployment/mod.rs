@@ -66,8 +66,9 @@ impl Deployment {
                 let confirmation = report.confirmation(0);
                 Ok(report.into_answers(confirmation))
             }
-            Self::Cluster(cluster) => Ok(cluster.run(steps).await),
-            Self::Redlock(redlock) => redlock.run(steps).await,
+            // Boxed, or one server's requests would be as large as these.
+            Self::Cluster(cluster) => Ok(Box::pin(cluster.run(steps)).await),
+            Self::Redlock(redlock) => Box::pin(redlock.run(steps)).await,
         }
     }
 

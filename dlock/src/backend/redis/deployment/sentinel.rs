@@ -11,13 +11,13 @@ use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use redis::Value;
 use tokio::time::{timeout, timeout_at};
 
 use super::{most_telling, verdict_lifetime};
 use crate::backend::redis::config::{Address, Login};
 use crate::backend::redis::node::{Acks, Session, Supervisor};
-use crate::backend::redis::transport::{Connection, command};
+use crate::backend::redis::resp::{Value, command};
+use crate::backend::redis::transport::Connection;
 use crate::backend::redis::{Shared, errors, locked};
 use crate::backend::{CONNECT_TIMEOUT, StoreError, async_trait};
 
@@ -197,7 +197,7 @@ impl Sentinels {
                     "the Sentinel at {sentinel} knows no primary by the name in the URL"
                 )));
             }
-            Value::ServerError(error) if error.code() == "NOAUTH" => {
+            Value::Error(text) if text.starts_with("NOAUTH") => {
                 return Err(self.login.refused(sentinel));
             }
             _ => {}

@@ -1,13 +1,11 @@
 //! What one server guarantees, and what weakens it.
 
-use redis::Value;
-
 use super::facts::Facts;
 use super::{Node, replicas};
 use crate::Finding;
 use crate::backend::StoreError;
 use crate::backend::redis::config::Address;
-use crate::backend::redis::transport::{command, parse};
+use crate::backend::redis::resp::{Value, command, parse};
 use crate::backend::redis::{Gap, errors};
 
 impl Node {
@@ -16,10 +14,8 @@ impl Node {
         let session = self.session().await?;
         let address = session.connection.address();
         let mut publish = command(&["PUBLISH"]);
-        let mut channel = Vec::new();
-        let names = &self.shared.config.names;
-        names.write_lock("dlock:check", &mut channel);
-        publish.arg(channel.as_slice()).arg("");
+        self.shared.config.names.add_lock("dlock:check", &mut publish);
+        publish.arg("");
         let fsync = command(&["CONFIG", "GET", "appendfsync"]);
         let probes = [
             command(&["INFO"]),
@@ -75,7 +71,7 @@ impl Node {
 }
 
 fn is_forbidden(reply: &Value) -> bool {
-    matches!(reply, Value::ServerError(error) if errors::is_forbidden(&errors::text_of(error)))
+    matches!(reply, Value::Error(text) if errors::is_forbidden(text))
 }
 
 fn replication(address: &Address, required: usize, has_replicas: bool) -> Option<Finding> {

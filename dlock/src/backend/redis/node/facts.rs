@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use redis::Value;
+use crate::backend::redis::resp::Value;
 
 /// A healthy replica reports every second, and `INFO` rounds the time since to whole seconds.
 const SILENT_LAG: u64 = 3;
@@ -50,7 +50,7 @@ impl ReplicaCounts {
 impl Facts {
     /// `None` if the server refused to tell.
     pub fn parse(reply: &Value) -> Option<Self> {
-        let Value::BulkString(text) = reply else {
+        let Value::Bytes(text) = reply else {
             return None;
         };
         let text = String::from_utf8_lossy(text);

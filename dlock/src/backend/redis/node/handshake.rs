@@ -2,12 +2,11 @@
 
 use std::time::Instant;
 
-use redis::{Cmd, Value};
-
 use super::facts::Facts;
 use crate::backend::redis::config::{Address, Layout};
 use crate::backend::redis::script::KeyAccess;
-use crate::backend::redis::transport::{Connection, command};
+use crate::backend::redis::resp::{Command, Value, command};
+use crate::backend::redis::transport::Connection;
 use crate::backend::redis::{Gap, Shared, errors};
 use crate::backend::{REQUEST_TIMEOUT, StoreError};
 
@@ -54,7 +53,7 @@ pub(super) async fn greet(
     // Every client must reach the same verdict on the slot, since it changes the locks' names. So only an
     // explicit refusal counts, never an error that may pass.
     let refusal = |reply: &Value| match reply {
-        Value::ServerError(error) => errors::text_of(error),
+        Value::Error(text) => text.clone(),
         _ => String::new(),
     };
     let needs_one_slot = match is_clustered {
@@ -77,15 +76,12 @@ pub(super) async fn greet(
     })
 }
 
-/// Its keys are UTF-8, because a server without scripts quotes them in an error, which must be readable.
-/// Unless the prefix has a hash tag, they are in different slots.
-fn probe(shared: &Shared) -> Cmd {
+/// Unless the prefix has a hash tag, its keys are in different slots.
+fn probe(shared: &Shared) -> Command {
     let mut probe = command(&["EVAL", PROBE, "2"]);
-    let mut name = Vec::new();
     for letter in ['a', 'b', 'c'] {
         let key = format!("dlock:probe:{:016x}:{letter}", shared.context.client());
-        shared.config.names.write_lock(&key, &mut name);
-        probe.arg(name.as_slice());
+        shared.config.names.add_lock(&key, &mut probe);
     }
     probe
 }

@@ -1,23 +1,22 @@
 //! The connection on which a client hears that its turn has come, or that its hold was removed.
 
 use std::collections::HashMap;
-use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures_util::{StreamExt, stream};
-use redis::{Cmd, ErrorKind, Value};
+use futures_util::StreamExt;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio_util::codec::FramedRead;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::liveness::Liveness;
 use crate::backend::redis::config::Address;
 use crate::backend::redis::script::record;
-use crate::backend::redis::transport::{self, command};
-use crate::backend::redis::{Gap, Shared, locked};
+use crate::backend::redis::resp::{Command, ReplyDecoder, Value, command};
+use crate::backend::redis::{Gap, Shared, errors, locked, transport};
 use crate::backend::{Key, REQUEST_TIMEOUT};
 
 /// A process that takes a free lock and soon exits never needs a second connection.
@@ -28,7 +27,7 @@ const HEARTBEAT: Duration = Duration::from_secs(4);
 
 pub(in crate::backend::redis) struct Listener {
     subscription: Arc<Subscription>,
-    requests: mpsc::UnboundedSender<Cmd>,
+    requests: mpsc::UnboundedSender<Command>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -86,15 +85,15 @@ impl Listener {
 
     /// Starts or stops listening for another library's release of a key.
     pub(super) fn watch_foreign(&self, key: &Key, watch: bool) {
-        let mut watched = locked(&self.subscription.watched);
-        if !self.is_listening() || (!watch && watched.is_empty()) {
-            return;
-        }
         let config = &self.subscription.shared.config;
         let Some(channel) = config.layout.release_channel(&config.names, key) else {
             return;
         };
         let channel = channel.into_bytes();
+        if !self.is_listening() {
+            return;
+        }
+        let mut watched = locked(&self.subscription.watched);
         let (changed, verbs) = match watch {
             true => (
                 watched.insert(channel.clone(), key.clone()).is_none(),
@@ -117,7 +116,7 @@ impl Listener {
 impl Subscription {
     async fn run(
         self: Arc<Self>,
-        mut inbox: mpsc::UnboundedReceiver<Cmd>,
+        mut inbox: mpsc::UnboundedReceiver<Command>,
         liveness: Arc<Liveness>,
     ) {
         let _ = timeout(START_DELAY, self.needed.notified()).await;
@@ -133,7 +132,7 @@ impl Subscription {
         }
     }
 
-    async fn listen(&self, inbox: &mut mpsc::UnboundedReceiver<Cmd>) -> Ending {
+    async fn listen(&self, inbox: &mut mpsc::UnboundedReceiver<Command>) -> Ending {
         let config = &self.shared.config;
         let Ok(auth) = config.login.auth().await else {
             return Ending::Broken;
@@ -142,11 +141,7 @@ impl Subscription {
             return Ending::Broken;
         };
         let (reader, mut writer) = tokio::io::split(socket);
-        let start = (Default::default(), reader);
-        let mut incoming = pin!(stream::unfold(start, |(mut decoder, mut reader)| async {
-            let value = redis::parse_redis_value_async(&mut decoder, &mut reader).await;
-            Some((value, (decoder, reader)))
-        }));
+        let mut incoming = FramedRead::new(reader, ReplyDecoder::default());
         let mut subscribe = command(&["SUBSCRIBE"]);
         subscribe.arg(self.channel.as_slice());
         let mut outgoing: Vec<_> = auth.into_iter().map(|auth| auth.command).collect();
@@ -163,12 +158,9 @@ impl Subscription {
             tokio::select! {
                 Some(request) = inbox.recv() => outgoing.push(request),
                 value = timeout_at(deadline, incoming.next()) => match value {
-                    Ok(Some(Ok(Value::ServerError(error)))) if !self.is_listening.load(Relaxed) => {
-                        let is_full = error.details().is_some_and(|text| text.starts_with("max number"));
-                        return if is_full { Ending::Broken } else { Ending::Refused };
+                    Ok(Some(Ok(Value::Error(text)))) if !self.is_listening.load(Relaxed) => {
+                        return if errors::turns_away(&text) { Ending::Broken } else { Ending::Refused };
                     }
-                    // A refusal that quotes the channel is not UTF-8, and cannot be parsed.
-                    Ok(Some(Err(error))) if error.kind() == ErrorKind::Parse => return Ending::Refused,
                     Ok(Some(Ok(value))) => {
                         self.on_message(&value);
                         (is_answer_due, deadline) = (false, Instant::now() + HEARTBEAT);
@@ -186,8 +178,10 @@ impl Subscription {
     fn on_message(&self, value: &Value) -> Option<()> {
         let context = &self.shared.context;
         let names = &self.shared.config.names;
-        let [Value::BulkString(kind), Value::BulkString(channel), body] = value.as_sequence()?
-        else {
+        let Value::Array(parts) = value else {
+            return None;
+        };
+        let [Value::Bytes(kind), Value::Bytes(channel), body] = parts.as_slice() else {
             return None;
         };
         if *channel != self.channel {
@@ -197,7 +191,7 @@ impl Subscription {
         } else if kind == b"subscribe" {
             self.is_listening.store(true, Relaxed);
             context.reconnected();
-        } else if let Value::BulkString(message) = body {
+        } else if let Value::Bytes(message) = body {
             match message.split_first()? {
                 (b'w', name) => context.wake(names.key_of(name)?),
                 (b'l', rest) => {
@@ -211,9 +205,11 @@ impl Subscription {
     }
 }
 
-async fn send(writer: &mut (impl AsyncWrite + Unpin), request: &Cmd) -> bool {
+async fn send(writer: &mut (impl AsyncWrite + Unpin), request: &Command) -> bool {
+    let mut bytes = Vec::new();
+    request.write_to(&mut bytes);
     let send = async {
-        writer.write_all(&request.get_packed_command()).await?;
+        writer.write_all(&bytes).await?;
         writer.flush().await
     };
     matches!(timeout(REQUEST_TIMEOUT, send).await, Ok(Ok(())))

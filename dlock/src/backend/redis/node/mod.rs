@@ -19,7 +19,7 @@ pub(super) use self::session::Session;
 pub(super) use self::supervisor::Supervisor;
 use super::config::Address;
 use super::step::{Action, Answer, Step, StepOutcome};
-use super::transport::command;
+use super::resp::command;
 use super::{Shared, locked};
 use crate::backend::{Confirmation, Epoch, Key, StoreError, StoreErrorKind};
 

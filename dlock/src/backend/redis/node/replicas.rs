@@ -5,11 +5,10 @@
 
 use std::time::{Duration, Instant};
 
-use redis::Cmd;
-
 use super::facts::ReplicaCounts;
 use crate::backend::StoreError;
-use crate::backend::redis::transport::{Connection, command};
+use crate::backend::redis::resp::{Command, command};
+use crate::backend::redis::transport::Connection;
 
 /// `WAIT` stalls its connection, so all the batches in flight must fit in one request's time-out.
 const WAIT_MILLIS: u32 = 400;
@@ -97,9 +96,9 @@ impl Replicas {
     }
 }
 
-pub(super) fn wait_command(replicas: usize) -> Cmd {
+pub(super) fn wait_command(replicas: usize) -> Command {
     let mut wait = command(&["WAIT"]);
-    wait.arg(replicas).arg(WAIT_MILLIS);
+    wait.number(replicas).number(WAIT_MILLIS);
     wait
 }
 

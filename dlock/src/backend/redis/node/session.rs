@@ -3,8 +3,6 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use redis::{Pipeline, Value};
-
 use super::Delivery;
 use super::facts::{Facts, ReplicaCounts};
 use super::handshake::{self, Abilities};
@@ -16,7 +14,8 @@ use crate::backend::StoreError;
 use crate::backend::redis::config::Address;
 use crate::backend::redis::script::{Call, KeyAccess, MarkerCheck, ServerHints};
 use crate::backend::redis::step::{Step, StepOutcome};
-use crate::backend::redis::transport::{Connection, command};
+use crate::backend::redis::resp::{Value, command};
+use crate::backend::redis::transport::Connection;
 use crate::backend::redis::{Gap, Shared, errors, locked};
 
 /// How long what `INFO` said is relied on. It is asked again only along with other work.
@@ -152,7 +151,6 @@ impl Session {
         let mut expected = locked(&self.marker)
             .expected(sent)
             .filter(|_| !replace_marker);
-        let hints = locked(&self.hints).clone();
         let importing = delivery == Delivery::Importing;
         let uses_marker = self.has_marker && !importing;
         let per_script = match delivery {
@@ -163,17 +161,18 @@ impl Session {
         // Of several scripts the first names the epoch, since an old one only makes holders check again.
         let (mut epoch, mut clock_jumped, mut send_source) = (None, false, false);
         'sending: loop {
+            let hints = expected.is_none().then(|| locked(&self.hints).clone());
             let call = Call {
                 shared: &self.shared,
                 address: self.connection.address(),
                 stem: &self.stem,
                 access: self.access,
                 marker_name: &self.marker_name,
-                marker: match &expected {
-                    _ if !uses_marker => MarkerCheck::Skip,
-                    Some(marker) => MarkerCheck::Expect(marker),
-                    None if replace_marker => MarkerCheck::Replace(&hints),
-                    None => MarkerCheck::Verify(&hints),
+                marker: match (&expected, &hints) {
+                    (Some(marker), _) if uses_marker => MarkerCheck::Expect(marker),
+                    (_, Some(hints)) if uses_marker && replace_marker => MarkerCheck::Replace(hints),
+                    (_, Some(hints)) if uses_marker => MarkerCheck::Verify(hints),
+                    _ => MarkerCheck::Skip,
                 },
                 importing,
                 listening: self.listener.is_listening(),
@@ -184,20 +183,20 @@ impl Session {
             };
             let scripts = steps[outcomes.len()..].chunks(per_script);
             let scripts = scripts.chain(steps.is_empty().then_some(steps));
-            let mut pipeline = Pipeline::with_capacity(3);
+            let mut pipeline = Vec::with_capacity(3);
             for (index, steps) in scripts.clone().enumerate() {
                 if importing {
-                    pipeline.add_command(command(&["ASKING"]));
+                    pipeline.push(command(&["ASKING"]));
                 }
-                pipeline.add_command(call.encode(steps, send_source && index == 0));
+                pipeline.push(call.encode(steps, send_source && index == 0));
             }
             let awaited = locked(&self.replicas).to_wait_for();
             if awaited > 0 {
-                pipeline.add_command(replicas::wait_command(awaited));
+                pipeline.push(replicas::wait_command(awaited));
             }
-            let asks_for_facts = self.take_turn_for_facts();
+            let asks_for_facts = self.take_turn_for_facts(sent);
             if asks_for_facts {
-                pipeline.add_command(command(&["INFO"]));
+                pipeline.push(command(&["INFO"]));
             }
 
             let mut replies = self.connection.send(&pipeline).await?;
@@ -261,7 +260,7 @@ impl Session {
         }
         let confirmed = match reply {
             None => 0,
-            Some(Value::ServerError(error)) if errors::is_forbidden(&errors::text_of(&error)) => {
+            Some(Value::Error(text)) if errors::is_forbidden(&text) => {
                 if self.shared.config.replicas.is_some() {
                     return Ok(Err(StoreError::config(format!(
                         "the URL's `replicas` needs WAIT, which Redis at {address} refuses"
@@ -303,11 +302,11 @@ impl Session {
         Ok(())
     }
 
-    fn take_turn_for_facts(&self) -> bool {
+    fn take_turn_for_facts(&self, now: Instant) -> bool {
         let mut read = locked(&self.facts_read);
-        let is_due = self.facts.is_some() && read.elapsed() >= FACTS_LIFETIME;
+        let is_due = self.facts.is_some() && now >= *read + FACTS_LIFETIME;
         if is_due {
-            *read = Instant::now();
+            *read = now;
         }
         is_due
     }
@@ -324,7 +323,7 @@ fn hints_from(facts: &Facts) -> Arc<ServerHints> {
 }
 
 fn is_script_missing(reply: &Value) -> bool {
-    matches!(reply, Value::ServerError(error) if error.code() == "NOSCRIPT")
+    matches!(reply, Value::Error(text) if text.starts_with("NOSCRIPT"))
 }
 
 fn is_a_replica(address: &Address) -> StoreError {

@@ -1,16 +1,18 @@
 //! Writes a call of the script.
 
-use std::fmt::Write;
-
-use redis::Cmd;
+use std::time::Duration;
 
 use super::{Marker, Script, record};
 use crate::Mode;
 use crate::backend::redis::Shared;
 use crate::backend::redis::config::{Address, Layout};
 use crate::backend::redis::names::slot_of;
+use crate::backend::redis::resp::Command;
 use crate::backend::redis::step::{Action, Detail, Step, Task};
 use crate::backend::{ForceTarget, KeepAs};
+
+/// For more, `uncontended.lua` is quicker.
+const MOST_LONE_ACQUIRES: usize = 8;
 
 /// What the script is told besides its steps.
 #[derive(Clone, Copy)]
@@ -60,29 +62,27 @@ pub(in crate::backend::redis) struct ServerHints {
 
 impl Call<'_> {
     /// With `send_source`, the command also loads the script, which the server has been found to lack.
-    pub fn encode(&self, steps: &[Step], send_source: bool) -> Cmd {
+    pub fn encode(&self, steps: &[Step], send_source: bool) -> Command {
         let script = Script::of(self.shared.config.layout);
         let on_cluster = self.access == KeyAccess::OwnSlots;
-        let per_step = if on_cluster { 4 } else { 2 };
-        let mut command = Cmd::with_capacity(24 + per_step * steps.len(), 384 + 96 * steps.len());
+        let mut command = Command::with_capacity(512 + 96 * steps.len());
         match send_source {
             true => command.arg("EVAL").arg(script.source),
             false => command.arg("EVALSHA").arg(&*script.hash),
         };
-        let mut name = Vec::with_capacity(128);
-        self.declare_keys(steps, &mut name, &mut command);
+        self.declare_keys(steps, &mut command);
 
         let is_about_a_hold =
             |step: &&Step| matches!(step.task.action, Action::Release | Action::Renew);
         command.arg(match self.marker {
-            MarkerCheck::Expect(marker) if self.is_lone(steps) => match marker.has_ledger() {
+            MarkerCheck::Expect(marker) if self.is_lone(steps) => match marker.has_ledger {
                 true => "ledger",
                 false => "lone",
             },
             _ => "",
         });
-        command.arg(steps.len());
-        command.arg(steps.iter().take_while(is_about_a_hold).count());
+        command.number(steps.len());
+        command.number(steps.iter().take_while(is_about_a_hold).count());
         command.arg(match self.marker {
             MarkerCheck::Skip => "-",
             MarkerCheck::Expect(marker) => &marker.text,
@@ -95,21 +95,21 @@ impl Call<'_> {
             command.arg(record::id(step.owner).as_slice());
         }
         if on_cluster {
-            let names = &self.shared.config.names;
+            let (names, mut name) = (&self.shared.config.names, Vec::new());
             for step in steps {
                 names.write_lock(&step.key, &mut name);
                 names.write_slot_stem(slot_of(&name), &mut name);
                 command.arg(name.as_slice());
             }
-            self.add_names(steps, &mut name, &mut command);
+            self.add_names(steps, &mut command);
         }
         let mut last = 0;
         for run in steps.chunk_by(|a, b| a.task == b.task) {
             last += run.len();
             let task = &run[0].task;
             write_task(task, &mut text);
-            command.arg(last).arg(&text);
-            command.arg(task.duration.as_nanos().div_ceil(1_000_000));
+            command.number(last).arg(&text);
+            command.number(millis(task.duration));
             self.write_stored_text(task, &mut text);
             command.arg(&text);
         }
@@ -118,39 +118,39 @@ impl Call<'_> {
 
     /// Whether the call has the shape that `lone.lua` is written for.
     fn is_lone(&self, steps: &[Step]) -> bool {
-        let Some((last, others)) = steps.split_last() else {
-            return false;
-        };
-        let is_release = |step: &Step| shortcut(&step.task) == 'd';
+        let is_release = |step: &&Step| shortcut(&step.task) == 'd';
+        let acquires = &steps[steps.iter().take_while(is_release).count()..];
+        let is_plain = |step: &Step| shortcut(&step.task) == 'a' && step.task == acquires[0].task;
         self.access == KeyAccess::Any
             && self.proposal == 0
-            && others.iter().all(is_release)
-            && matches!(shortcut(&last.task), 'a' | 'd')
+            && !steps.is_empty()
+            && acquires.len() <= MOST_LONE_ACQUIRES
+            && acquires.iter().all(is_plain)
     }
 
     /// The marker comes first, so a proxy that routes a script by its first key sends all of them to one server.
-    fn declare_keys(&self, steps: &[Step], name: &mut Vec<u8>, command: &mut Cmd) {
+    fn declare_keys(&self, steps: &[Step], command: &mut Command) {
         let config = &self.shared.config;
         match (self.access, steps) {
             (KeyAccess::Any, _) => {
-                command.arg(2 + steps.len());
-                self.add_names(steps, name, command);
+                command.number(2 + steps.len());
+                self.add_names(steps, command);
             }
             (KeyAccess::OwnSlots, [step]) => {
-                config.names.write_lock(&step.key, name);
-                command.arg(1).arg(name.as_slice());
+                config.names.add_lock(&step.key, command.number(1));
             }
             (KeyAccess::OwnSlots, _) => {
-                command.arg(0);
+                command.number(0);
             }
             (KeyAccess::Declared, _) => {
                 let mut others = vec![
                     [self.marker_name, b":holds"].concat(),
                     [self.marker_name, b":clock"].concat(),
                 ];
+                let mut name = Vec::new();
                 for step in steps {
-                    config.names.write_lock(&step.key, name);
-                    others.push([self.stem, b"queue:", name].concat());
+                    config.names.write_lock(&step.key, &mut name);
+                    others.push([self.stem, b"queue:", &name].concat());
                     if config.layout == Layout::Redisson {
                         others.push(
                             config
@@ -160,22 +160,20 @@ impl Call<'_> {
                         );
                     }
                 }
-                command.arg(2 + steps.len() + others.len());
-                self.add_names(steps, name, command);
-                command.arg(others);
+                command.number(2 + steps.len() + others.len());
+                self.add_names(steps, command);
+                for other in others {
+ command.arg(other);
+}
             }
         }
     }
 
     /// The script's `names`: the marker, the fence counter and the locks.
-    fn add_names(&self, steps: &[Step], name: &mut Vec<u8>, command: &mut Cmd) {
-        name.clear();
-        name.extend_from_slice(self.stem);
-        name.extend_from_slice(b"fence");
-        command.arg(self.marker_name).arg(name.as_slice());
+    fn add_names(&self, steps: &[Step], command: &mut Command) {
+        command.arg(self.marker_name).joined(self.stem, b"fence");
         for step in steps {
-            self.shared.config.names.write_lock(&step.key, name);
-            command.arg(name.as_slice());
+            self.shared.config.names.add_lock(&step.key, command);
         }
     }
 
@@ -185,7 +183,7 @@ impl Call<'_> {
             MarkerCheck::Skip | MarkerCheck::Expect(_) => None,
         };
         let expects_ledger =
-            matches!(self.marker, MarkerCheck::Expect(marker) if marker.has_ledger());
+            matches!(self.marker, MarkerCheck::Expect(marker) if marker.has_ledger);
         let flags = [
             ('C', self.access == KeyAccess::OwnSlots),
             ('E', expects_ledger),
@@ -202,9 +200,8 @@ impl Call<'_> {
                 .filter_map(|(flag, is_set)| is_set.then_some(flag)),
         );
         let config = &self.shared.config;
-        let (grace, database) = (config.grace.as_millis(), config.login.database);
-        let run_id = hints.map_or("", |hints| &hints.run_id);
-        let _ = write!(text, " {grace} {} {database} {run_id}", self.proposal);
+        push_numbers(&[millis(config.grace), self.proposal, config.login.database.into()], text);
+        text.push_str(hints.map_or("", |hints| &hints.run_id));
     }
 
     /// The end of a new hold's text, or the value to keep.
@@ -223,13 +220,14 @@ impl Call<'_> {
 
 fn write_task(task: &Task, text: &mut String) {
     text.clear();
-    let _ = write!(text, "{} {} ", shortcut(task), task.action.name());
-    let _ = match task.mode {
-        Mode::Exclusive => text.write_char('x'),
-        Mode::Shared => text.write_char('s'),
-        Mode::Counted { permits } => write!(text, "{permits}"),
-    };
-    let _ = write!(text, " {} {} ", task.fence, task.ticket);
+    text.extend([shortcut(task), ' ']);
+    text.push_str(task.action.name());
+    match task.mode {
+        Mode::Exclusive => text.push_str(" x"),
+        Mode::Shared => text.push_str(" s"),
+        Mode::Counted { permits } => text.extend([" ", itoa::Buffer::new().format(permits)]),
+    }
+    push_numbers(&[task.fence, task.ticket], text);
     match &task.detail {
         Detail::None => {}
         Detail::Once => text.push_str("once"),
@@ -240,6 +238,21 @@ fn write_task(task: &Task, text: &mut String) {
         // Prefixed, so that no id can be taken for one of the words above.
         Detail::Force(ForceTarget::Holder(id)) => text.extend(["dlock:", id]),
     }
+}
+
+/// Adds numbers, with a space on each side of each. `write!` takes several times as long.
+fn push_numbers(numbers: &[u64], text: &mut String) {
+    for &number in numbers {
+        text.push(' ');
+        text.push_str(itoa::Buffer::new().format(number));
+    }
+    text.push(' ');
+}
+
+/// Rounded up, so that nothing ends early.
+fn millis(span: Duration) -> u64 {
+    let part = span.subsec_nanos().div_ceil(1_000_000);
+    span.as_secs().saturating_mul(1000).saturating_add(part.into())
 }
 
 /// The branch of `uncontended.lua` that may finish the task.

@@ -20,7 +20,7 @@ macro_rules! script {
         const SOURCE: &str = concat!($(include_str!($file)),+);
         Script {
             source: SOURCE,
-            hash: Lazy::new(|| redis::Script::new(SOURCE).get_hash().to_owned()),
+            hash: Lazy::new(|| sha1_smol::Sha1::from(SOURCE).digest().to_string()),
         }
     }};
 }

@@ -4,12 +4,10 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::Duration;
 
-use redis::Value;
-
 use super::{Call, record};
 use crate::backend::redis::errors;
 use crate::backend::redis::step::{Fences, LockState, Refusal, Step, StepOutcome};
-use crate::backend::redis::transport::parse;
+use crate::backend::redis::resp::{FromValue, Value, parse};
 use crate::backend::{Forced, StoreError};
 use crate::{Holder, Mode};
 
@@ -19,7 +17,7 @@ const PATIENT_POLL: Duration = Duration::from_secs(2);
 const EAGER_POLL: Duration = Duration::from_millis(50);
 
 /// As in `fences.lua`.
-const SPARES: i64 = 511;
+const SPARES: u32 = 511;
 
 /// What a reply says about the server itself.
 #[derive(Debug, Default)]
@@ -40,13 +38,10 @@ pub(in crate::backend::redis) struct Marker {
     /// The id of its epoch.
     pub epoch: u64,
     pub is_in_grace: bool,
+    pub has_ledger: bool,
 }
 
 impl Marker {
-    pub fn has_ledger(&self) -> bool {
-        self.text.split(' ').nth(2) == Some("e")
-    }
-
     /// Whether the two differ at most in their count of revocations.
     pub fn began_with(&self, other: &Self) -> bool {
         self.text.split(' ').next() == other.text.split(' ').next()
@@ -62,13 +57,19 @@ impl Call<'_> {
         outcomes: &mut Vec<StepOutcome>,
     ) -> Result<Observed, StoreError> {
         let mut observed = Observed::default();
+        let succeeded = |step: &Step, fences| match step.task.action.acquires() {
+            true => StepOutcome::Granted(fences),
+            false => StepOutcome::Done,
+        };
         let mut items = match reply {
             Value::Array(items) => items.into_iter(),
-            Value::Int(fence) => {
-                Vec::from([fence, SPARES, fence / 1000].map(Value::Int)).into_iter()
+            Value::Int(_) => {
+                let (first, spares) = (parse(reply)?, SPARES);
+                observed.now = (first > 0).then_some(first / 1000);
+                outcomes.extend(steps.iter().map(|it| succeeded(it, Fences { first, spares })));
+                return Ok(observed);
             }
-            Value::ServerError(error) => {
-                let text = errors::text_of(&error);
+            Value::Error(text) => {
                 let outcome = self.rejection(&text);
                 if steps.is_empty() {
                     return Err(outcome.into_error());
@@ -86,10 +87,7 @@ impl Call<'_> {
         };
         observed.now = Some(next(&mut items)?).filter(|&now| now > 0);
         let start = outcomes.len();
-        outcomes.extend(steps.iter().map(|step| match step.task.action.acquires() {
-            true => StepOutcome::Granted(fences),
-            false => StepOutcome::Done,
-        }));
+        outcomes.extend(steps.iter().map(|step| succeeded(step, fences)));
         while items.len() > 0 {
             let Some(index) = next::<usize>(&mut items)?.checked_sub(1) else {
                 observed.marker = Some(decode_marker(next(&mut items)?));
@@ -122,7 +120,7 @@ impl Call<'_> {
     ) -> Result<StepOutcome, StoreError> {
         let items = &mut match outcome {
             Value::Int(0) => return Ok(StepOutcome::Missing),
-            Value::BulkString(value) => {
+            Value::Bytes(value) => {
                 let value = str::from_utf8(&value).map_err(|_| errors::unexpected_reply())?;
                 return Ok(StepOutcome::Kept(value.into()));
             }
@@ -184,6 +182,7 @@ impl Call<'_> {
 fn decode_marker((text, grace_left): (String, u64)) -> Option<Marker> {
     (!text.is_empty()).then(|| Marker {
         epoch: BuildHasherDefault::<DefaultHasher>::default().hash_one(&text),
+        has_ledger: text.split(' ').nth(2) == Some("e"),
         text: text.into(),
         is_in_grace: grace_left > 0,
     })
@@ -210,7 +209,7 @@ fn decode_state(items: &mut impl Iterator<Item = Value>) -> Result<LockState, St
     Ok(LockState { holds, waiters })
 }
 
-fn next<T: redis::FromRedisValue>(
+fn next<T: FromValue>(
     items: &mut impl Iterator<Item = Value>,
 ) -> Result<T, StoreError> {
     parse(items.next().ok_or_else(errors::unexpected_reply)?)

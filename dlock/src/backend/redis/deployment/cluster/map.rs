@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use redis::Value;
 use tokio::time::{sleep, timeout};
 
 use crate::backend::redis::config::Address;
 use crate::backend::redis::deployment::most_telling;
-use crate::backend::redis::transport::{Connection, command, parse};
+use crate::backend::redis::resp::{Value, command, parse};
+use crate::backend::redis::transport::Connection;
 use crate::backend::redis::{Shared, errors};
 use crate::backend::{CONNECT_TIMEOUT, StoreError};
 
@@ -101,7 +101,8 @@ impl SlotMap {
 }
 
 fn parse_node(source: &Address, node: &Value) -> Result<(Address, String), StoreError> {
-    let Some([host, port, id, ..]) = node.as_sequence() else {
+    let fields: Vec<Value> = parse(node.clone())?;
+    let [host, port, id, ..] = fields.as_slice() else {
         return Err(errors::unexpected_reply());
     };
     let host: Option<String> = parse(host.clone())?;

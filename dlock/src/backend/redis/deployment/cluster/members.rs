@@ -2,11 +2,9 @@
 
 use std::ops::RangeInclusive;
 
-use redis::Value;
-
 use crate::backend::StoreError;
 use crate::backend::redis::node::Session;
-use crate::backend::redis::transport::{command, parse};
+use crate::backend::redis::resp::{Value, command, parse};
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Member {
@@ -28,7 +26,7 @@ pub(super) struct Member {
 pub(super) async fn read(session: &Session) -> Result<Option<Vec<Member>>, StoreError> {
     let reply = session.connection.ask([command(&["CLUSTER", "NODES"])]);
     Ok(match reply.await.inspect_err(|_| session.retire())? {
-        [Value::ServerError(_)] => None,
+        [Value::Error(_)] => None,
         [text] => Some(
             parse::<String>(text)?
                 .lines()
