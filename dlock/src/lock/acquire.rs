@@ -7,8 +7,9 @@ use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 
-use super::holds::{Holds, KeyHolds};
+use super::holds::Holds;
 use super::key_hold::KeyHold;
+use super::key_holds::KeyHolds;
 use super::policy::Policy;
 use super::request::Request;
 use super::{chain, finish};
@@ -79,7 +80,7 @@ impl Request {
         loop {
             let keys = match keys {
                 [key] => match call.take(key, &mut now).await? {
-                    Claimed::Held(hold) => KeyHolds::from_buf([hold]),
+                    Claimed::Held(hold) => KeyHolds::One(hold),
                     Claimed::Done(value) => return Ok(Claimed::Done(value)),
                 },
                 _ => Box::pin(call.take_in_order(keys, &mut now)).await?,
@@ -185,7 +186,7 @@ impl Acquisition<'_> {
 
     /// Takes keys in byte order, so that two multi-locks never wait for each other for good.
     async fn take_in_order(&self, keys: &[Key], now: &mut Moment) -> Result<KeyHolds, Error> {
-        let (mut holds, slow_at) = (KeyHolds::new(), *now + SLOW);
+        let (mut holds, slow_at) = (Vec::with_capacity(keys.len()), *now + SLOW);
         let [mut patience, most_patience] = PATIENCE;
         while let Some(key) = keys.get(holds.len()) {
             holds.push(self.take_one(key, now).await?);
@@ -198,14 +199,18 @@ impl Acquisition<'_> {
                 *now = self.registry.now();
             }
         }
-        Ok(holds)
+        Ok(KeyHolds::Several(holds.into()))
     }
 
     /// Waits for all of `keys` at once, which takes as long as the slowest and not as long as them all.
     ///
     /// Holding a key while waiting for an earlier one can deadlock. So once nothing has been granted for
     /// `patience`, it keeps only the keys before the first that it lacks.
-    async fn take_together(&self, keys: &[Key], patience: Duration) -> Result<KeyHolds, Error> {
+    async fn take_together(
+        &self,
+        keys: &[Key],
+        patience: Duration,
+    ) -> Result<Vec<Arc<KeyHold>>, Error> {
         let mut granted = vec![None; keys.len()];
         let take = |index: usize| async move {
             (

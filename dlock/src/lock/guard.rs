@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 use super::chain;
 use super::holds::Holds;
 use super::key_hold::KeyHold;
+use super::policy::Policy;
 use super::scope::{Ending, Scope, run_blocking};
 use crate::registry::Claim;
 use crate::{Error, LossReason, OnDoubt, OnLost};
@@ -201,11 +202,7 @@ impl Guard {
                            release it sooner, take it with `lock`";
             outcome = outcome.and(Err(Error::unsupported(&hold.status().key, message)));
         }
-        let claims = self
-            .holds
-            .keys
-            .drain(..)
-            .filter_map(KeyHold::into_last_claim);
+        let claims = self.holds.take_keys().filter_map(KeyHold::into_last_claim);
         let confirmations: SmallVec<[_; 1]> = claims.map(Claim::unlock).collect();
         async move {
             for confirmation in confirmations {
@@ -234,13 +231,11 @@ impl Guard {
     }
 
     fn for_scope(&self) -> Holds {
-        let mut policy = self.holds.policy;
-        policy.on_doubt = if policy.pauses_in_doubt() {
-            OnDoubt::Pause
-        } else {
-            OnDoubt::Continue
+        let on_doubt = match self.holds.policy.pauses_in_doubt() {
+            true => OnDoubt::Pause,
+            false => OnDoubt::Continue,
         };
-        policy.on_lost = OnLost::Cancel;
+        let policy = Policy::new(OnLost::Cancel, on_doubt, self.holds.policy.delay());
         let keys = self.holds.keys.iter().map(chain::deepest).collect();
         Holds { keys, policy }
     }

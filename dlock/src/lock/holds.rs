@@ -4,9 +4,9 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use futures_util::future::{Either, select_all};
-use smallvec::SmallVec;
 
 use super::key_hold::KeyHold;
+use super::key_holds::KeyHolds;
 use super::policy::Policy;
 use crate::clock::Moment;
 use crate::{Error, LossReason};
@@ -29,9 +29,6 @@ pub(super) fn interrupting(drop_work: impl FnOnce()) {
     drop_work();
 }
 
-/// One hold for each key, in byte order.
-pub(super) type KeyHolds = SmallVec<[Arc<KeyHold>; 1]>;
-
 #[derive(Clone, Default)]
 pub(super) struct Holds {
     pub keys: KeyHolds,
@@ -43,6 +40,10 @@ impl Holds {
     pub fn take(&mut self) -> Self {
         let (keys, policy) = (std::mem::take(&mut self.keys), self.policy);
         Self { keys, policy }
+    }
+
+    pub fn take_keys(&mut self) -> impl Iterator<Item = Arc<KeyHold>> + use<> {
+        std::mem::take(&mut self.keys).into_each()
     }
 
     #[inline]
@@ -67,21 +68,21 @@ impl Holds {
 
     #[inline]
     pub fn body_started(&self) {
-        for hold in &self.keys {
+        for hold in self.keys.iter() {
             hold.status().body_started(self.policy.delay());
         }
     }
 
     #[inline]
     pub fn body_ended(&self) {
-        for hold in &self.keys {
+        for hold in self.keys.iter() {
             hold.status().body_ended();
         }
     }
 
     /// Has the keys stay taken for the lock delay from now.
     pub fn interrupt(&self) {
-        for hold in self.keys.iter().filter(|_| self.policy.delay_millis > 0) {
+        for hold in self.keys.iter().filter(|_| !self.policy.delay().is_zero()) {
             hold.interrupt(self.policy.delay());
         }
     }

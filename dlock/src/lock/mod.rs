@@ -7,6 +7,7 @@ mod finish;
 mod guard;
 mod holds;
 mod key_hold;
+mod key_holds;
 mod methods;
 mod mutex;
 #[cfg(feature = "once")]

@@ -35,28 +35,41 @@ pub enum OnCancel {
     Release,
 }
 
-/// A lock's choices among those.
+/// A lock's choices among those, in one word, so that a guard stays small and is quick to move.
+///
+/// The default stops and pauses a body, and has no lock delay.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Policy {
-    pub on_lost: OnLost,
-    pub on_doubt: OnDoubt,
-    /// In milliseconds, so that a guard stays small. Zero releases at once.
-    pub delay_millis: u32,
-}
+pub(super) struct Policy(u32);
+
+const FINISHES_ON_LOSS: u32 = 1 << 31;
+const CONTINUES_IN_DOUBT: u32 = 1 << 30;
+/// The longest lock delay, a day, fits.
+const DELAY_MILLIS: u32 = CONTINUES_IN_DOUBT - 1;
 
 impl Policy {
+    /// With a `delay` of zero, an interrupted body's keys are released at once.
+    #[inline]
+    pub fn new(on_lost: OnLost, on_doubt: OnDoubt, delay: Duration) -> Self {
+        let flags = match (on_lost, on_doubt) {
+            (OnLost::Cancel, OnDoubt::Pause) => 0,
+            (OnLost::Cancel, OnDoubt::Continue) => CONTINUES_IN_DOUBT,
+            (OnLost::Finish, _) => FINISHES_ON_LOSS | CONTINUES_IN_DOUBT,
+        };
+        Self(flags | delay.as_millis().min(DELAY_MILLIS.into()) as u32)
+    }
+
     #[inline]
     pub fn delay(self) -> Duration {
-        Duration::from_millis(self.delay_millis.into())
+        Duration::from_millis((self.0 & DELAY_MILLIS).into())
     }
 
     #[inline]
     pub fn stops_on_loss(self) -> bool {
-        self.on_lost == OnLost::Cancel
+        self.0 & FINISHES_ON_LOSS == 0
     }
 
     #[inline]
     pub fn pauses_in_doubt(self) -> bool {
-        self.stops_on_loss() && self.on_doubt == OnDoubt::Pause
+        self.0 & CONTINUES_IN_DOUBT == 0
     }
 }

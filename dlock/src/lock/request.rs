@@ -151,16 +151,8 @@ impl Request {
             None => self.mode != Mode::Shared || asked.is_some(),
         };
         let delay = asked.unwrap_or(DEFAULT_LOCK_DELAY.min(lease));
-        Policy {
-            on_lost: self.on_lost,
-            on_doubt: self.on_doubt,
-            // At most a day, which fits.
-            delay_millis: if is_delayed {
-                delay.as_millis() as u32
-            } else {
-                0
-            },
-        }
+        let delay = if is_delayed { delay } else { Duration::ZERO };
+        Policy::new(self.on_lost, self.on_doubt, delay)
     }
 
     /// Checks the options. Errors name `key`.

@@ -8,6 +8,8 @@ use pin_project::{pin_project, pinned_drop};
 
 use super::chain;
 use super::holds::{Holds, interrupting};
+use super::key_holds::KeyHolds;
+use super::policy::Policy;
 use crate::{Error, LossReason};
 
 /// How a body ended.
@@ -128,7 +130,7 @@ impl<F: Future> Scope<F> {
             }
             // Whether the body was interrupted is for the scope's own holds to say.
             let mut holds = this.holds.clone();
-            holds.policy.delay_millis = 0;
+            holds.policy = Policy::default();
             *this.confirmation = Some(Box::pin(async move { holds.confirmed().await }));
         }
     }
@@ -177,7 +179,7 @@ impl<F> Scope<F> {
         if has_started {
             this.holds.body_ended();
         }
-        this.holds.keys.clear();
+        this.holds.keys = KeyHolds::default();
     }
 }
 

@@ -36,8 +36,8 @@ impl Guard {
     /// any error, the guard has been dropped.
     pub async fn into_token(self) -> Result<String, Error> {
         self.check()?;
-        let holds = self.into_holds();
-        for hold in &holds.keys {
+        let mut holds = self.into_holds();
+        for hold in holds.keys.iter() {
             let (claim, key) = (hold.claim(), &hold.status().key);
             check_hands_over(key, claim.registry.profile())?;
             let obstacle = if claim.status.mode != Mode::Exclusive {
@@ -52,9 +52,8 @@ impl Guard {
         let now = holds.now();
         let renewals = holds.keys.iter().map(|hold| hold.claim().extend(now));
         join_all(renewals).await.into_iter().try_for_each(|it| it)?;
-        let claims = { holds }
-            .keys
-            .drain(..)
+        let claims = holds
+            .take_keys()
             .filter_map(|it| it.into_last_claim())
             .collect::<Vec<_>>();
         let parts = claims.into_iter().map(|claim| {
@@ -80,20 +79,21 @@ impl Client {
                 "the hand-over token is damaged, or is not one of dlock's",
             )
         };
-        let mut all = Holds::default();
+        let mut parts = Vec::new();
         for Part { key, owner, lease } in decode(token.trim()).ok_or_else(damaged)? {
             let mut request = Request::new(Keys::one(&key), Mode::Exclusive);
             request.client = Some(self.clone());
             (request.lease, request.wait) = (Some(lease), Some(Duration::ZERO));
             request.rare_mut().replaces = Some(owner);
-            let mut holds = request.acquire().await.map_err(|error| match error {
+            let holds = request.acquire().await.map_err(|error| match error {
                 Error::Busy { .. } => Error::lost(&key, LossReason::Removed),
                 other => other,
             })?;
-            all.keys.append(&mut holds.keys);
-            all.policy = holds.policy;
+            parts.push(holds);
         }
-        Ok(Guard::new(all))
+        let policy = parts.last().map(|holds| holds.policy).unwrap_or_default();
+        let keys = parts.iter_mut().flat_map(Holds::take_keys).collect();
+        Ok(Guard::new(Holds { keys, policy }))
     }
 }
 

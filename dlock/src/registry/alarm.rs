@@ -33,10 +33,14 @@ impl Alarm {
     pub fn ring_by(&mut self, at: Moment, now: Moment) {
         if Host::follow(&mut self.host) || at < self.at {
             let _on_host = self.host.as_ref().map(|host| host.runtime.enter());
-            self.at = at;
-            self.timer.set(sleep(at - now));
+            self.at = self.at.min(at);
+            self.timer.set(sleep(self.at - now));
             self.signal.raise();
         }
+    }
+
+    pub fn rings_at(&self) -> Moment {
+        self.at
     }
 
     /// It also rings when the driver has moved, so that it is set again there.

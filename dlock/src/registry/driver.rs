@@ -77,7 +77,11 @@ impl<'a> Connections<'a> {
     fn new(parent: &'a Signal, opened: &'a mut UnboundedReceiver<BoxFuture<'static, ()>>) -> Self {
         let (open, signal) = (Subtasks::new(parent), parent.sibling());
         signal.raise();
-        Self { open, opened, signal }
+        Self {
+            open,
+            opened,
+            signal,
+        }
     }
 
     /// Says whether any had been woken.
@@ -86,7 +90,8 @@ impl<'a> Connections<'a> {
             let waker = Waker::from(self.signal.clone());
             let context = &mut Context::from_waker(&waker);
             while let Poll::Ready(Some(new)) = self.opened.poll_recv(context) {
-                self.open.start(AssertUnwindSafe(new).catch_unwind().map(drop).boxed());
+                self.open
+                    .start(AssertUnwindSafe(new).catch_unwind().map(drop).boxed());
             }
         }
         self.open.poll_woken()
@@ -114,11 +119,13 @@ async fn drive(shared: &Shared, backend: &dyn Backend, connections: &mut Connect
                 return None;
             }
             let is_idle = requests.is_empty() && batch.is_none() && check.is_none();
-            *driver_due = match state.next_work() {
+            let next_work = match state.next_work() {
                 Moment::NEVER if is_idle && !state.is_closed() => Moment::NEVER,
                 next => next.min(now + LONGEST_SLEEP),
             };
-            Some((check, batch, *driver_due))
+            // An alarm that is left from earlier work spares the next release a wake-up to set one.
+            *driver_due = next_work.min(alarm.rings_at());
+            Some((check, batch, next_work))
         });
         let Some((check, batch, next_work)) = plan else {
             return;
@@ -193,9 +200,9 @@ async fn contained_by_driver<T>(
     let mut call = pin!(AssertUnwindSafe(call).catch_unwind());
     let mut deadline = None;
     poll_fn(|context| match call.as_mut().poll(context) {
-        Poll::Ready(outcome) => {
-            Poll::Ready(outcome.unwrap_or_else(|_| Err(StoreError::unavailable("the backend panicked"))))
-        }
+        Poll::Ready(outcome) => Poll::Ready(
+            outcome.unwrap_or_else(|_| Err(StoreError::unavailable("the backend panicked"))),
+        ),
         Poll::Pending => {
             let now = Instant::now();
             match now < *deadline.get_or_insert(now + LONGEST_CALL) {
@@ -223,20 +230,18 @@ async fn execute(shared: &Shared, backend: &dyn Backend, batch: Batch, receipt: 
     if outcome.is_ok() {
         shared.round_trip.store(now.0 - receipt.sent.0, Relaxed);
     }
-    shared.drive(|state, driver_due| {
-        *driver_due = Moment::ZERO;
+    let is_closed = shared.update(|state| {
         state.settle(&batch, receipt, outcome, now);
+        state.is_closed()
     });
-    shared.work.raise();
+    if is_closed {
+        shared.work.raise();
+    }
 }
 
 async fn confirm(shared: &Shared, backend: &dyn Backend, check: EpochCheck) {
     let outcome = contained_by_driver(backend.confirm(check.epoch)).await;
-    shared.drive(|state, driver_due| {
-        *driver_due = Moment::ZERO;
-        state.settle_epoch_check(check, outcome, shared.now());
-    });
-    shared.work.raise();
+    shared.update(|state| state.settle_epoch_check(check, outcome, shared.now()));
 }
 
 /// Watches a closed client's releases go out.

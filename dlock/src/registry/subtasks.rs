@@ -75,7 +75,11 @@ struct Slot {
 impl<'a> Subtasks<'a> {
     pub fn new(parent: &'a Signal) -> Self {
         let (running, free) = (Vec::new(), Vec::new());
-        Self { parent, running, free }
+        Self {
+            parent,
+            running,
+            free,
+        }
     }
 
     pub fn is_empty(&self) -> bool {

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
-use mongodb::bson::{Document, RawArrayBuf, RawDocumentBuf, Timestamp, cstr, doc, rawdoc};
+use futures_util::future::try_join;
+use mongodb::bson::{Bson, Document, RawArrayBuf, RawDocumentBuf, Timestamp, cstr, doc, rawdoc};
 use mongodb::error::{Error, ErrorKind};
 
 use super::connection::{PATIENCE, Session};
@@ -16,6 +17,11 @@ use crate::backend::record::{Changes, FLOOR_KEY, Record, RecordPage, Version};
 
 const DUPLICATE_KEY: i32 = 11000;
 const IMMUTABLE_FIELD: i32 = 66;
+
+/// No document has this version.
+const NO_VERSION: &str = "none";
+/// The most new documents that go in a command of updates.
+const MOST_UPSERTED: usize = 8;
 
 const PAGE: i32 = 1000;
 const TIME_LIMIT_MS: i64 = PATIENCE.as_millis() as i64;
@@ -28,18 +34,16 @@ pub struct Write {
     pub text: String,
     pub version: String,
     pub has_waiters: bool,
+    /// The version that it replaces, or `None` if there must be no document.
+    pub expected: Option<Version>,
 }
 
-pub struct Inserted {
-    pub is_applied: bool,
-    /// The version of the floor record afterwards.
-    pub floor: Option<Version>,
-}
-
-pub struct Swapped {
+pub struct Written {
     pub is_applied: bool,
     /// The cluster's time. A single server has none.
     pub at: Option<Timestamp>,
+    /// For a new document, the version of the floor record afterwards.
+    pub floor: Option<Version>,
 }
 
 pub async fn find(session: Arc<Session>, keys: Vec<String>) -> Replies<Option<Record>> {
@@ -80,7 +84,26 @@ pub async fn list(
     Ok(RecordPage { records, next })
 }
 
-pub async fn insert(session: Arc<Session>, writes: Vec<Write>) -> Replies<Inserted> {
+/// Each command waits for a flush of the journal, so a few writes of both kinds share one. Many new
+/// documents are much quicker to insert by themselves.
+pub async fn swap(session: Arc<Session>, writes: Vec<Write>) -> Replies<Written> {
+    let (new, old): (Vec<_>, Vec<_>) = writes.iter().partition(|write| write.expected.is_none());
+    if old.is_empty() {
+        return insert(&session, &new).await;
+    }
+    if new.len() <= MOST_UPSERTED {
+        return update(&session, &Vec::from_iter(&writes)).await;
+    }
+    let (inserted, updated) = try_join(insert(&session, &new), update(&session, &old)).await?;
+    let (mut inserted, mut updated) = (inserted.into_iter(), updated.into_iter());
+    let reply = |write: &Write| match write.expected {
+        None => inserted.next(),
+        Some(_) => updated.next(),
+    };
+    Ok(writes.iter().filter_map(reply).collect())
+}
+
+async fn insert(session: &Session, writes: &[&Write]) -> Replies<Written> {
     let documents = writes.iter().map(|write| {
         rawdoc! {
             "_id": write.key.as_str(),
@@ -92,54 +115,52 @@ pub async fn insert(session: Arc<Session>, writes: Vec<Write>) -> Replies<Insert
     });
     let documents = RawArrayBuf::from_iter(documents);
     let command = rawdoc! { "insert": session.collection.as_str(), "documents": documents };
-    let reply = write(&session, command).await?;
-
-    let mut concern = doc! { "level": "majority" };
-    if let Ok(time) = reply.get_timestamp("operationTime") {
-        concern.insert("afterClusterTime", time);
-    }
-    let query = doc! { "filter": { "_id": FLOOR_KEY }, "readConcern": concern };
-    let floor = read(&session, query).await?.pop();
-    let floor = floor.map(|(_, record)| record.version);
-    Ok(outcomes(
-        &reply,
-        writes.len(),
-        DUPLICATE_KEY,
-        |is_applied| {
-            let floor = floor.clone();
-            Inserted { is_applied, floor }
-        },
-    ))
+    let reply = write(session, command).await?;
+    let floor = floor_after(session, &reply).await?;
+    Ok(outcomes(&reply, writes, floor))
 }
 
-/// A reply counts the statements that matched, and names only those that failed. So each is an upsert whose
-/// insert must fail, by changing the `_id`.
-pub async fn update(session: Arc<Session>, swaps: Vec<(Write, Version)>) -> Replies<Swapped> {
-    let statements = swaps.iter().map(|(write, expected)| {
+/// A reply counts the statements that matched, and names only those that failed. So each is an upsert. That
+/// of a new document matches nothing, and that of an old one fails to insert, by changing the `_id`.
+async fn update(session: &Session, writes: &[&Write]) -> Replies<Written> {
+    let statements = writes.iter().map(|write| {
         let mut times = rawdoc! { "written": { "$type": "timestamp" } };
         if write.has_waiters {
             times.append(cstr!("contended"), rawdoc! { "$type": "timestamp" });
         }
+        let mut changes = rawdoc! {
+            "$set": { "text": write.text.as_str(), "version": write.version.as_str() },
+            "$currentDate": times,
+        };
+        if write.expected.is_some() {
+            changes.append(cstr!("$setOnInsert"), rawdoc! { "_id": 0 });
+        }
+        let expected = write.expected.as_ref().map_or(NO_VERSION, |it| &it.tag);
         rawdoc! {
-            "q": { "_id": write.key.as_str(), "version": expected.tag.as_str() },
-            "u": {
-                "$set": { "text": write.text.as_str(), "version": write.version.as_str() },
-                "$currentDate": times,
-                "$setOnInsert": { "_id": 0 },
-            },
+            "q": { "_id": write.key.as_str(), "version": expected },
+            "u": changes,
             "upsert": true,
         }
     });
     let statements = RawArrayBuf::from_iter(statements);
     let command = rawdoc! { "update": session.collection.as_str(), "updates": statements };
-    let reply = write(&session, command).await?;
-    let at = reply.get_timestamp("operationTime").ok();
-    Ok(outcomes(
-        &reply,
-        swaps.len(),
-        IMMUTABLE_FIELD,
-        |is_applied| Swapped { is_applied, at },
-    ))
+    let reply = write(session, command).await?;
+    let floor = match writes.iter().any(|write| write.expected.is_none()) {
+        true => floor_after(session, &reply).await?,
+        false => None,
+    };
+    Ok(outcomes(&reply, writes, floor))
+}
+
+/// The version of the floor record, once the write with this `reply` has been made.
+async fn floor_after(session: &Session, reply: &Document) -> Result<Option<Version>, Error> {
+    let mut concern = doc! { "level": "majority" };
+    if let Ok(time) = reply.get_timestamp("operationTime") {
+        concern.insert("afterClusterTime", time);
+    }
+    let query = doc! { "filter": { "_id": FLOOR_KEY }, "readConcern": concern };
+    let floor = read(session, query).await?.pop();
+    Ok(floor.map(|(_, record)| record.version))
 }
 
 pub async fn delete(session: Arc<Session>, records: Vec<(String, Version)>) -> Replies<()> {
@@ -222,13 +243,12 @@ async fn write(session: &Session, mut command: RawDocumentBuf) -> Result<Documen
     session.database.run_raw_command(command).await
 }
 
-/// What came of each of `count` statements, whose conditions fail with the code `refusal`.
-fn outcomes<R>(
+/// What came of each of `writes`, which were the statements of one command.
+fn outcomes(
     reply: &Document,
-    count: usize,
-    refusal: i32,
-    outcome: impl Fn(bool) -> R,
-) -> Vec<Result<R, StoreError>> {
+    writes: &[&Write],
+    floor: Option<Version>,
+) -> Vec<Result<Written, StoreError>> {
     let errors = reply.get_array("writeErrors").into_iter().flatten();
     let errors = errors.filter_map(|error| error.as_document());
     let errors = errors.filter_map(|error| Some((error.get_i32("index").ok()?, error)));
@@ -238,16 +258,37 @@ fn outcomes<R>(
         .get_i32("n")
         .ok()
         .and_then(|n| usize::try_from(n).ok());
-    let is_sound = applied == count.checked_sub(errors.len()) && !reply.contains_key("upserted");
-    let concern = reply.get_document("writeConcernError").ok();
-    let result = |index| match (concern, errors.get(&index)) {
-        (Some(error), _) => Err(write_failure(error)),
-        (None, Some(error)) if error.get_i32("code").ok() == Some(refusal) => Ok(outcome(false)),
-        (None, Some(error)) => Err(write_failure(error)),
-        (None, None) if is_sound => Ok(outcome(true)),
-        (None, None) => Err(StoreError::unavailable(
-            "the server did not say which writes it applied, as MongoDB does",
-        )),
+    let is_new = |upserted: &Bson| {
+        let index = upserted.as_document()?.get_i32("index").ok()?;
+        Some(writes.get(usize::try_from(index).ok()?)?.expected.is_none())
     };
-    (0..).take(count).map(result).collect()
+    let mut upserted = reply.get_array("upserted").into_iter().flatten();
+    let is_sound = applied == writes.len().checked_sub(errors.len())
+        && upserted.all(|upserted| is_new(upserted) == Some(true));
+    let concern = reply.get_document("writeConcernError").ok();
+    let at = reply.get_timestamp("operationTime").ok();
+    let result = |(index, write): (i32, &&Write)| {
+        let refusal = write
+            .expected
+            .as_ref()
+            .map_or(DUPLICATE_KEY, |_| IMMUTABLE_FIELD);
+        let is_applied = match (concern, errors.get(&index)) {
+            (Some(error), _) => return Err(write_failure(error)),
+            (None, Some(error)) if error.get_i32("code").ok() == Some(refusal) => false,
+            (None, Some(error)) => return Err(write_failure(error)),
+            (None, None) if is_sound => true,
+            (None, None) => {
+                return Err(StoreError::unavailable(
+                    "the server did not say which writes it applied, as MongoDB does",
+                ));
+            }
+        };
+        let floor = floor.clone();
+        Ok(Written {
+            is_applied,
+            at,
+            floor,
+        })
+    };
+    (0..).zip(writes).map(result).collect()
 }

@@ -1,7 +1,7 @@
 //! MongoDB as a store of records: one document for each key.
 //!
 //! Writes are acknowledged by a majority and reads are linearizable, so a failover loses nothing. The calls
-//! of one batch are gathered into one command of each kind.
+//! of one batch are gathered into as few commands as may be.
 
 mod commands;
 mod connection;
@@ -16,7 +16,7 @@ use std::time::Duration;
 use mongodb::bson::Timestamp;
 use tokio::time::timeout;
 
-use self::commands::{Inserted, Swapped, Write};
+use self::commands::{Write, Written};
 use self::connection::Connection;
 use self::gather::Gatherer;
 use self::settings::Settings;
@@ -41,8 +41,7 @@ pub(super) fn open(url: StoreUrl, context: Context) -> Result<Arc<dyn Backend>, 
         contended_at: Mutex::default(),
         reads: Gatherer::new(&connection, commands::find),
         peeks: Gatherer::new(&connection, commands::peek),
-        inserts: Gatherer::new(&connection, commands::insert),
-        swaps: Gatherer::new(&connection, commands::update),
+        swaps: Gatherer::new(&connection, commands::swap),
         deletes: Gatherer::new(&connection, commands::delete),
         connection,
     };
@@ -58,30 +57,38 @@ struct MongoStore {
     contended_at: Mutex<Option<Timestamp>>,
     reads: Gatherer<String, Option<Record>>,
     peeks: Gatherer<String, Option<Record>>,
-    inserts: Gatherer<Write, Inserted>,
-    swaps: Gatherer<(Write, Version), Swapped>,
+    swaps: Gatherer<Write, Written>,
     deletes: Gatherer<(String, Version), ()>,
 }
 
 impl MongoStore {
-    fn write(&self, key: &str, draft: &Draft<'_>) -> (Write, Version) {
+    /// Gives the new version too, if the write was applied.
+    async fn write(
+        &self,
+        key: &str,
+        expected: Option<&Version>,
+        draft: &Draft<'_>,
+    ) -> Result<(Option<Version>, Written), StoreError> {
         let tag = format!(
             "{:016x}{:x}",
             self.client,
             self.writes.fetch_add(1, Relaxed)
         );
+        let has_waiters = draft.describe().waiters > 0;
         let write = Write {
             key: key.into(),
             text: draft.text().into(),
             version: tag.clone(),
-            has_waiters: draft.describe().waiters > 0,
+            has_waiters,
+            expected: expected.cloned(),
         };
-        (write, Version::new(tag))
+        let is_large = write.text.len() > MAX_GATHERED_BYTES;
+        let written = self.swaps.send(write, is_large).await?;
+        if has_waiters {
+            *locked(&self.contended_at) = written.at;
+        }
+        Ok((written.is_applied.then(|| Version::new(tag)), written))
     }
-}
-
-fn is_large(draft: &Draft<'_>) -> bool {
-    draft.text().len() > MAX_GATHERED_BYTES
 }
 
 #[async_trait]
@@ -112,24 +119,12 @@ impl RecordStore for MongoStore {
         expected: Option<&Version>,
         draft: &Draft<'_>,
     ) -> Result<Option<Version>, StoreError> {
-        let (write, version) = self.write(key, draft);
-        let Some(expected) = expected.cloned() else {
-            let inserted = self.inserts.send(write, is_large(draft)).await?;
-            return Ok(inserted.is_applied.then_some(version));
-        };
-        let has_waiters = write.has_waiters;
-        let swapped = self.swaps.send((write, expected), is_large(draft)).await?;
-        if has_waiters {
-            *locked(&self.contended_at) = swapped.at;
-        }
-        Ok(swapped.is_applied.then_some(version))
+        Ok(self.write(key, expected, draft).await?.0)
     }
 
     async fn create(&self, key: &str, steps: &Creation<'_>) -> Result<Option<Version>, StoreError> {
-        let (write, version) = self.write(key, &steps.draft);
-        let inserted = self.inserts.send(write, is_large(&steps.draft)).await?;
-        let is_floored = inserted.floor.as_ref() == steps.floor;
-        Ok((inserted.is_applied && is_floored).then_some(version))
+        let (version, written) = self.write(key, None, &steps.draft).await?;
+        Ok(version.filter(|_| written.floor.as_ref() == steps.floor))
     }
 
     async fn delete(&self, key: &str, version: &Version) -> Result<(), StoreError> {

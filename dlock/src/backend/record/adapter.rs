@@ -14,9 +14,9 @@ use super::records::Records;
 use super::store::{Cleanup, FLOOR_KEY, Record, RecordStore};
 use super::tasks::{self, Activity};
 use super::update::Updated;
-use crate::backend::rules::{ForceWait, KeyState, Op, Outcome, micros};
+use crate::backend::rules::{ForceWait, KeyState, Op, Outcome, duration, micros};
 use crate::backend::{
-    Acquire, Acquired, Backend, Batch, CONNECT_TIMEOUT, Context, ForceUnlock, Forced, Page,
+    Acquire, Acquired, Backend, Batch, CONNECT_TIMEOUT, Context, ForceUnlock, Forced, Owner, Page,
     Profile, REQUEST_TIMEOUT, Replies, StoreError, StoreErrorKind, async_trait,
 };
 use crate::clock::Moment;
@@ -24,6 +24,8 @@ use crate::info::{Finding, LockInfo};
 
 /// The longest that a waiter goes without asking, so that it keeps its place.
 const LONGEST_POLL: Duration = Duration::from_secs(1);
+
+const SHORTEST_POLL: Duration = Duration::from_millis(20);
 
 const BATCHES_IN_FLIGHT: usize = 4;
 
@@ -96,7 +98,7 @@ impl<S: RecordStore> RecordBackend<S> {
         }
         let poll = match self.activity.is_watching.load(Relaxed) {
             true => LONGEST_POLL,
-            false => self.records.store.poll_interval().min(LONGEST_POLL),
+            false => poll_pause(state, acquire.owner, self.records.store.poll_interval()),
         };
         let poll = poll.mul_f64(1.0 - fastrand::f64() / 4.0);
         let mut reply = state.acquired(acquire, outcome, poll)?;
@@ -273,6 +275,18 @@ impl<S> fmt::Debug for RecordBackend<S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("RecordBackend").finish_non_exhaustive()
     }
+}
+
+/// A hold that has only just begun is likely to end soon, and the key then lies idle until its next waiter
+/// looks. So the first two waiters look again after as long as the hold has lasted.
+fn poll_pause(state: &KeyState, waiter: Owner, usual: Duration) -> Duration {
+    let usual = usual.min(LONGEST_POLL);
+    if state.position(waiter).is_none_or(|position| position > 1) {
+        return usual;
+    }
+    let began = state.holds.iter().map(|hold| hold.since).max();
+    let age = began.map_or(usual / 4, |began| duration(state.time - began));
+    age.max(SHORTEST_POLL).min(usual)
 }
 
 async fn bounded<T>(call: impl Future<Output = Result<T, StoreError>>) -> Result<T, StoreError> {

@@ -35,7 +35,8 @@ pub trait RecordStore: Send + Sync + 'static {
         32
     }
 
-    /// How often a waiter reads its record while there is no watch. More than a second counts as one second.
+    /// How often a waiter reads its record while there is no watch, or sooner behind a hold that has just
+    /// begun. More than a second counts as one second.
     fn poll_interval(&self) -> Duration {
         Duration::from_millis(250)
     }

@@ -253,7 +253,11 @@ mod tests {
     const PING: &[u8] = b"*1\r\n$4\r\nPING\r\n";
 
     /// The socket takes only a few bytes at a time.
-    fn connect() -> (Arc<Requests>, DuplexStream, JoinHandle<Result<(), StoreError>>) {
+    fn connect() -> (
+        Arc<Requests>,
+        DuplexStream,
+        JoinHandle<Result<(), StoreError>>,
+    ) {
         let (client, server) = duplex(5);
         let (requests, multiplexer) = Multiplexer::new(Address::tcp("localhost", 1), client);
         (requests, server, tokio::spawn(multiplexer))

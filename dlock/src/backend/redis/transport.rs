@@ -91,12 +91,18 @@ impl Connection {
     }
 
     /// One reply for each command, the server's errors among them.
-    pub fn send(&self, commands: &[Command]) -> impl Future<Output = Result<Vec<Value>, StoreError>> {
+    pub fn send(
+        &self,
+        commands: &[Command],
+    ) -> impl Future<Output = Result<Vec<Value>, StoreError>> {
         self.requests.send(commands)
     }
 
     /// As [`send`](Self::send), for a fixed number of commands.
-    pub async fn ask<const N: usize>(&self, commands: [Command; N]) -> Result<[Value; N], StoreError> {
+    pub async fn ask<const N: usize>(
+        &self,
+        commands: [Command; N],
+    ) -> Result<[Value; N], StoreError> {
         let replies = self.send(&commands).await?;
         replies.try_into().map_err(|_| errors::unexpected_reply())
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::arena::Id;
 use super::records::{Entry, Extension, Hold, Phase, Position, Waiter};
 use super::{RegistryState, trusted_until};
-use crate::backend::{Grant, HAND_OFF_SLICE};
+use crate::backend::Grant;
 use crate::clock::Moment;
 use crate::observe::Notice;
 use crate::registry::answer::{Answer, Caller};
@@ -39,6 +39,9 @@ impl RegistryState {
         if valid_until <= now {
             return false;
         }
+        let record = &mut self.tables.queues[queue];
+        let was_contended = record.refusal.take().is_some();
+        let is_undisputed = std::mem::replace(&mut record.has_had_turn, true) && !was_contended;
         let hold = Hold {
             holder: self.tables.waiters[waiter].status.clone(),
             is_held: false,
@@ -53,8 +56,9 @@ impl RegistryState {
             renew_now: false,
             extension: None,
             spare_fences: if passes_on { grant.spare_fences } else { 0 },
-            hand_off_until: now + HAND_OFF_SLICE,
-            was_contended: self.tables.queues[queue].refusal.take().is_some(),
+            granted_at: now,
+            was_contended,
+            is_undisputed,
             epoch: None,
             is_paused: false,
         };

@@ -5,11 +5,15 @@ use std::time::Duration;
 use super::RegistryState;
 use super::arena::Id;
 use super::records::{Entry, KeyQueue, Leaving, PendingRelease, Phase, Position, Unlocker, Waiter};
-use crate::backend::Owner;
+use crate::backend::{HAND_OFF_SLICE, Owner};
 use crate::clock::Moment;
 use crate::registry::answer::{Answer, Caller};
 use crate::registry::status::ClaimStatus;
 use crate::{Error, LossReason};
+
+/// A short turn lasts so many round trips, of which a change of processes costs two, and at least so long.
+const SHORT_TURN_ROUND_TRIPS: u32 = 5;
+const SHORTEST_TURN: Duration = Duration::from_millis(5);
 
 impl RegistryState {
     /// Takes a caller out of the queue, or ends its hold. `caller` hears when the store has confirmed that.
@@ -146,14 +150,14 @@ impl RegistryState {
         let is_unwanted = caller.is_none() && self.tables.queues[queue].waiters.is_empty();
         let hold = self.tables.entries[entry].hold_mut();
         // After a longer hold, or one that had to wait, another process may well be waiting.
-        let can_wait = is_unwanted && !hold.was_contended && now < hold.hand_off_until;
+        let can_wait = is_unwanted && !hold.was_contended && now < hold.granted_at + HAND_OFF_SLICE;
         if let Some(successor) = self.successor(entry, now) {
             self.remove_holder(entry);
             self.hand_off(entry, successor, now);
             self.effects
                 .answers
                 .extend(caller.map(|caller| (caller, Answer::Yes)));
-        } else if is_unwanted && self.can_hand_off(entry, now) {
+        } else if is_unwanted && self.may_come_back(entry, now) {
             self.remove_holder(entry);
             self.tables.queues[queue].vacant = Some(entry);
             self.releasing += 1;
@@ -175,9 +179,19 @@ impl RegistryState {
         }
     }
 
+    /// Whether a grant that nobody here waits for is kept for a caller that comes straight back.
+    ///
+    /// That caller goes ahead of all who have waited elsewhere. So unless there are none, its turn is short.
+    fn may_come_back(&mut self, entry: Id<Entry>, now: Moment) -> bool {
+        let short_turn = self.round_trip.unwrap_or_default() * SHORT_TURN_ROUND_TRIPS;
+        let hold = self.tables.entries[entry].hold_mut();
+        let has_time = hold.is_undisputed || now < hold.granted_at + short_turn.max(SHORTEST_TURN);
+        has_time && self.can_hand_off(entry, now)
+    }
+
     fn can_hand_off(&mut self, entry: Id<Entry>, now: Moment) -> bool {
         let hold = self.tables.entries[entry].hold_mut();
-        let until = hold.hand_off_until.min(hold.valid_until);
+        let until = (hold.granted_at + HAND_OFF_SLICE).min(hold.valid_until);
         // `renew_now` means that the store is behind on this hold, or has cast doubt on it.
         hold.spare_fences > 0
             && !hold.renew_now

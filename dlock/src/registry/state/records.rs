@@ -37,6 +37,8 @@ pub(super) struct KeyQueue {
     pub urgent: bool,
     /// How many batches in a row have failed for this key.
     pub failures: u8,
+    /// Whether the store has granted the key since this queue was made.
+    pub has_had_turn: bool,
 }
 
 impl KeyQueue {
@@ -56,6 +58,7 @@ impl KeyQueue {
             sending: Sending::Idle,
             urgent: false,
             failures: 0,
+            has_had_turn: false,
         }
     }
 
@@ -193,9 +196,11 @@ pub(super) struct Hold {
     pub renew_now: bool,
     pub extension: Option<Box<Extension>>,
     pub spare_fences: u32,
-    pub hand_off_until: Moment,
+    pub granted_at: Moment,
     /// Whether the store refused it at first.
     pub was_contended: bool,
+    /// Whether this client gave the key up just before, and nobody else wanted it.
+    pub is_undisputed: bool,
     /// `None` on a store that cannot forget.
     pub epoch: Option<Id<EpochRecord>>,
     /// Whether its holder waits for a confirmation.

@@ -12,8 +12,8 @@ use crate::clock::Moment;
 
 /// A store that answers this soon spends most of that time on the batch itself, not on the network.
 const NEARBY: Duration = Duration::from_micros(700);
-/// So few keys are not worth two batches.
-const LEAST_SHARE: usize = 4;
+/// So few keys are not worth two batches, nor worth waiting behind.
+const LEAST_SHARE: usize = 8;
 
 /// What the registry needs to make sense of a batch's replies.
 pub(in crate::registry) struct Receipt {
@@ -179,7 +179,9 @@ impl RegistryState {
         match &self.outage {
             Some(outage) => outage.retry_at,
             // While the store works on a much larger batch, a few keys wait for more to join them.
-            None if self.queues_due() < worth_a_batch => self.last_sent + NEARBY,
+            None if self.queues_in_flight >= LEAST_SHARE && self.queues_due() < worth_a_batch => {
+                self.last_sent + NEARBY
+            }
             None => self.send_at,
         }
     }

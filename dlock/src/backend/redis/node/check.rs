@@ -14,7 +14,10 @@ impl Node {
         let session = self.session().await?;
         let address = session.connection.address();
         let mut publish = command(&["PUBLISH"]);
-        self.shared.config.names.add_lock("dlock:check", &mut publish);
+        self.shared
+            .config
+            .names
+            .add_lock("dlock:check", &mut publish);
         publish.arg("");
         let fsync = command(&["CONFIG", "GET", "appendfsync"]);
         let probes = [

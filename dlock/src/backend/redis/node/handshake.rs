@@ -4,8 +4,8 @@ use std::time::Instant;
 
 use super::facts::Facts;
 use crate::backend::redis::config::{Address, Layout};
-use crate::backend::redis::script::KeyAccess;
 use crate::backend::redis::resp::{Command, Value, command};
+use crate::backend::redis::script::KeyAccess;
 use crate::backend::redis::transport::Connection;
 use crate::backend::redis::{Gap, Shared, errors};
 use crate::backend::{REQUEST_TIMEOUT, StoreError};

@@ -14,8 +14,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::liveness::Liveness;
 use crate::backend::redis::config::Address;
-use crate::backend::redis::script::record;
 use crate::backend::redis::resp::{Command, ReplyDecoder, Value, command};
+use crate::backend::redis::script::record;
 use crate::backend::redis::{Gap, Shared, errors, locked, transport};
 use crate::backend::{Key, REQUEST_TIMEOUT};
 

@@ -18,8 +18,8 @@ use self::session::Performed;
 pub(super) use self::session::Session;
 pub(super) use self::supervisor::Supervisor;
 use super::config::Address;
-use super::step::{Action, Answer, Step, StepOutcome};
 use super::resp::command;
+use super::step::{Action, Answer, Step, StepOutcome};
 use super::{Shared, locked};
 use crate::backend::{Confirmation, Epoch, Key, StoreError, StoreErrorKind};
 

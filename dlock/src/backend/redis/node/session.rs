@@ -12,9 +12,9 @@ use super::marker::MarkerWatch;
 use super::replicas::{self, Acks, Replicas};
 use crate::backend::StoreError;
 use crate::backend::redis::config::Address;
+use crate::backend::redis::resp::{Value, command};
 use crate::backend::redis::script::{Call, KeyAccess, MarkerCheck, ServerHints};
 use crate::backend::redis::step::{Step, StepOutcome};
-use crate::backend::redis::resp::{Value, command};
 use crate::backend::redis::transport::Connection;
 use crate::backend::redis::{Gap, Shared, errors, locked};
 
@@ -170,7 +170,9 @@ impl Session {
                 marker_name: &self.marker_name,
                 marker: match (&expected, &hints) {
                     (Some(marker), _) if uses_marker => MarkerCheck::Expect(marker),
-                    (_, Some(hints)) if uses_marker && replace_marker => MarkerCheck::Replace(hints),
+                    (_, Some(hints)) if uses_marker && replace_marker => {
+                        MarkerCheck::Replace(hints)
+                    }
                     (_, Some(hints)) if uses_marker => MarkerCheck::Verify(hints),
                     _ => MarkerCheck::Skip,
                 },

@@ -46,8 +46,18 @@ impl Command {
 }
 
 fn write_header(kind: u8, length: usize, output: &mut Vec<u8>) {
-    output.push(kind);
-    output.extend(itoa::Buffer::new().format(length).bytes().chain(*b"\r\n"));
+    let digit = |number: usize| b'0' + number as u8;
+    match length {
+        0..10 => output.extend_from_slice(&[kind, digit(length), b'\r', b'\n']),
+        10..100 => {
+            output.extend_from_slice(&[kind, digit(length / 10), digit(length % 10), b'\r', b'\n'])
+        }
+        _ => {
+            output.push(kind);
+            output.extend_from_slice(itoa::Buffer::new().format(length).as_bytes());
+            output.extend_from_slice(b"\r\n");
+        }
+    }
 }
 
 #[cfg(test)]
@@ -62,5 +72,14 @@ mod tests {
         set.write_to(&mut output);
         let expected = b"*4\r\n$3\r\nSET\r\n$0\r\n\r\n$8\r\na\r\n*1\r\n\xff\r\n$3\r\n-12\r\n";
         assert_eq!(output, expected);
+    }
+
+    #[test]
+    fn lengths_are_written_in_decimal() {
+        for length in 0..1100 {
+            let mut output = Vec::new();
+            write_header(b'$', length, &mut output);
+            assert_eq!(output, format!("${length}\r\n").as_bytes());
+        }
     }
 }

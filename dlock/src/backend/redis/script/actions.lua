@@ -12,7 +12,7 @@ local function kept_value(lock)
   if reply_room <= 0 then return { 'full' } end
   reply_room = reply_room - #lock.value
   write_nothing(lock.name)
-  return sub(lock.value, find(lock.value, '\n', 1, true) + 1)
+  return lock.value
 end
 
 -- When a hold in this mode will fit, if nothing live is in its way, or -1. A large group is not read for it.

@@ -163,8 +163,8 @@ impl Call<'_> {
                 command.number(2 + steps.len() + others.len());
                 self.add_names(steps, command);
                 for other in others {
- command.arg(other);
-}
+                    command.arg(other);
+                }
             }
         }
     }
@@ -200,7 +200,14 @@ impl Call<'_> {
                 .filter_map(|(flag, is_set)| is_set.then_some(flag)),
         );
         let config = &self.shared.config;
-        push_numbers(&[millis(config.grace), self.proposal, config.login.database.into()], text);
+        push_numbers(
+            &[
+                millis(config.grace),
+                self.proposal,
+                config.login.database.into(),
+            ],
+            text,
+        );
         text.push_str(hints.map_or("", |hints| &hints.run_id));
     }
 
@@ -252,7 +259,9 @@ fn push_numbers(numbers: &[u64], text: &mut String) {
 /// Rounded up, so that nothing ends early.
 fn millis(span: Duration) -> u64 {
     let part = span.subsec_nanos().div_ceil(1_000_000);
-    span.as_secs().saturating_mul(1000).saturating_add(part.into())
+    span.as_secs()
+        .saturating_mul(1000)
+        .saturating_add(part.into())
 }
 
 /// The branch of `uncontended.lua` that may finish the task.

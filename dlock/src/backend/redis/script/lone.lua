@@ -25,7 +25,8 @@ if ARGV[1] ~= '' then
       local fence = counter < micros and micros or counter + 1
       local top = fence < micros + 489 and fence + 511 or micros + 1000
       local drawn, millis, text = string.format('%d:%d:', fence, micros / 1000), ARGV[#ARGV - 1], ARGV[#ARGV]
-      can_finish = fence <= top and #drawn == 31 and call('SET', KEYS[2], string.format('%d', top))
+      local reserved = string.format('%d', top)
+      can_finish = fence <= top and #drawn == 31 and call('SET', KEYS[2], reserved)
       for index = last_release + 1, last do
         local lock, hold = KEYS[index], ARGV[index + 4] .. drawn .. text
         can_finish = can_finish and call('SET', lock, hold, 'NX', 'PX', millis)
@@ -33,7 +34,7 @@ if ARGV[1] ~= '' then
           call('HSET', ledger, lock, string.format('%d', micros / 1000 + millis), '\255' .. lock, hold)
         end
       end
-      reply = fence == micros and fence or { fence, top - fence, micros / 1000 }
+      reply = drawn .. reserved
     end
   end
 

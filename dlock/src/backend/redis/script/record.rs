@@ -94,6 +94,10 @@ pub(super) fn parse(stored: &[u8], now: u64) -> Option<(Owner, Holder)> {
     Some((owner, holder))
 }
 
+pub(super) fn value_of(stored: &[u8]) -> Option<&str> {
+    split_off(str::from_utf8(stored).ok()?, '\n').1
+}
+
 fn split_off(text: &str, separator: char) -> (&str, Option<&str>) {
     (text.split_once(separator)).map_or((text, None), |(before, after)| (before, Some(after)))
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::{Call, record};
 use crate::backend::redis::errors;
-use crate::backend::redis::step::{Fences, LockState, Refusal, Step, StepOutcome};
 use crate::backend::redis::resp::{FromValue, Value, parse};
+use crate::backend::redis::step::{Fences, LockState, Refusal, Step, StepOutcome};
 use crate::backend::{Forced, StoreError};
 use crate::{Holder, Mode};
 
@@ -15,9 +15,6 @@ use crate::{Holder, Mode};
 const PATIENT_POLL: Duration = Duration::from_secs(2);
 /// The same when no message will come. It is well within the time that a called waiter has.
 const EAGER_POLL: Duration = Duration::from_millis(50);
-
-/// As in `fences.lua`.
-const SPARES: u32 = 511;
 
 /// What a reply says about the server itself.
 #[derive(Debug, Default)]
@@ -63,10 +60,15 @@ impl Call<'_> {
         };
         let mut items = match reply {
             Value::Array(items) => items.into_iter(),
-            Value::Int(_) => {
-                let (first, spares) = (parse(reply)?, SPARES);
-                observed.now = (first > 0).then_some(first / 1000);
-                outcomes.extend(steps.iter().map(|it| succeeded(it, Fences { first, spares })));
+            Value::Int(0) => {
+                outcomes.extend(steps.iter().map(|_| StepOutcome::Done));
+                return Ok(observed);
+            }
+            Value::Bytes(text) => {
+                let (fences, now) =
+                    decode_lone_grant(&text).ok_or_else(errors::unexpected_reply)?;
+                observed.now = Some(now);
+                outcomes.extend(steps.iter().map(|step| succeeded(step, fences)));
                 return Ok(observed);
             }
             Value::Error(text) => {
@@ -120,8 +122,8 @@ impl Call<'_> {
     ) -> Result<StepOutcome, StoreError> {
         let items = &mut match outcome {
             Value::Int(0) => return Ok(StepOutcome::Missing),
-            Value::Bytes(value) => {
-                let value = str::from_utf8(&value).map_err(|_| errors::unexpected_reply())?;
+            Value::Bytes(hold) => {
+                let value = record::value_of(&hold).ok_or_else(errors::unexpected_reply)?;
                 return Ok(StepOutcome::Kept(value.into()));
             }
             Value::Array(items) => items.into_iter(),
@@ -179,6 +181,15 @@ impl Call<'_> {
     }
 }
 
+/// The fences and the server's time.
+fn decode_lone_grant(text: &[u8]) -> Option<(Fences, u64)> {
+    let mut fields = text.split(|&byte| byte == b':');
+    let mut number = || str::from_utf8(fields.next()?).ok()?.parse::<u64>().ok();
+    let (first, now, last) = (number()?, number()?, number()?);
+    let spares = last.checked_sub(first)?.try_into().ok()?;
+    Some((Fences { first, spares }, now))
+}
+
 fn decode_marker((text, grace_left): (String, u64)) -> Option<Marker> {
     (!text.is_empty()).then(|| Marker {
         epoch: BuildHasherDefault::<DefaultHasher>::default().hash_one(&text),
@@ -209,9 +220,7 @@ fn decode_state(items: &mut impl Iterator<Item = Value>) -> Result<LockState, St
     Ok(LockState { holds, waiters })
 }
 
-fn next<T: FromValue>(
-    items: &mut impl Iterator<Item = Value>,
-) -> Result<T, StoreError> {
+fn next<T: FromValue>(items: &mut impl Iterator<Item = Value>) -> Result<T, StoreError> {
     parse(items.next().ok_or_else(errors::unexpected_reply)?)
 }
 

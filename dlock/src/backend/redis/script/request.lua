@@ -12,9 +12,9 @@
 --          for each run of steps that differ only in name and id: its last step,
 --          '<shortcut> <action> <mode> <fence> <ticket> <option>', milliseconds, and the text to store.
 -- Returns  a fence, its spares, the time, and then an index and an outcome for each step that did not simply
---          succeed, or was granted another fence. An outcome that is a string is a kept value.
+--          succeed, or was granted another fence. An outcome that is a string is a hold with a kept value.
 --          Index 0 has the marker, if it was verified.
---          `lone.lua` may return only a fence that is the time and has all its spares, or 0 if it has none.
+--          `lone.lua` returns '<fence>:<time>:<last spare>', which costs less than a table, or 0 after releases alone.
 
 local ARGV, call, try = ARGV, redis.call, redis.pcall
 local find, format, match, sub = string.find, string.format, string.match, string.sub

@@ -17,10 +17,9 @@ do
         local stored, length = call('MGET', unpack(names, LOCKS + first, LOCKS + last)), #reply
         for step = first, last do
           local hold = stored[step - first + 1]
-          local _, before_value = find(hold or '', '^dlock:%x+%*[^\n]*\n')
-          if before_value then
+          if hold and sub(hold, ID_LENGTH, ID_LENGTH) == '*' and find(hold, '^dlock:') then
             kept[step], length = true, length + 2
-            reply[length - 1], reply[length] = step, reply_room > 0 and sub(hold, before_value + 1) or { 'full' }
+            reply[length - 1], reply[length] = step, reply_room > 0 and hold or { 'full' }
             reply_room = reply_room - #hold
           end
         end

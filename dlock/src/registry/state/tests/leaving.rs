@@ -49,6 +49,34 @@ fn other_processes_get_their_turn_after_40_ms() {
 }
 
 #[test]
+fn a_caller_that_comes_straight_back_has_a_short_turn_until_nobody_else_wants_the_key() {
+    let granted = || Acquired::Granted(grant().with_spare_fences(9));
+    let comes_back = |rig: &mut Rig, holder: &mut Call, held_for| {
+        rig.pass(millis(held_for));
+        rig.leave(holder);
+        *holder = rig.lock("key");
+        rig.told(holder) == Told::Yes
+    };
+    let mut rig = Rig::new();
+    let holder = &mut rig.lock("key");
+    rig.exchange(granted());
+    assert!(comes_back(&mut rig, holder, 4));
+    assert!(!comes_back(&mut rig, holder, 1));
+
+    rig.exchange(granted());
+    assert!(comes_back(&mut rig, holder, 39));
+    assert!(!comes_back(&mut rig, holder, 1));
+
+    rig.exchange(busy());
+    rig.pass(millis(10_000));
+    let sent = rig.send_when_due().0;
+    rig.pass(millis(2));
+    rig.reply(sent, granted());
+    assert!(comes_back(&mut rig, holder, 9));
+    assert!(!comes_back(&mut rig, holder, 1));
+}
+
+#[test]
 fn only_a_release_that_nobody_may_be_waiting_for_waits_for_company() {
     let is_put_off = |was_contended: bool, held_for, is_awaited: bool| {
         let mut rig = Rig::new();
