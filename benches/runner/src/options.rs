@@ -40,7 +40,7 @@ pub struct Options {
     /// Give Rust contenders only this runtime
     #[arg(long, group = "partial")]
     pub runtime: Option<Flavor>,
-    /// How many turns each finalist gets [default: 3, or 1 with --quick]
+    /// How many turns each finalist gets [default: 5, or 1 with --quick]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..=100))]
     rounds: Option<u32>,
     /// How long a turn lasts. Slow rows take a multiple of it
@@ -50,7 +50,7 @@ pub struct Options {
 
 impl Options {
     pub fn rounds(&self) -> u32 {
-        self.rounds.unwrap_or(if self.quick { 1 } else { 3 })
+        self.rounds.unwrap_or(if self.quick { 1 } else { 5 })
     }
 
     pub fn includes(&self, library: Library) -> bool {

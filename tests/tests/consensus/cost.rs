@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use dlock::{Client, Guard};
+use dlock::{Client, Guard, LossReason};
+use dlock_tests::process::PATIENCE;
 use dlock_tests::proxy::{Direction, Proxy};
 use dlock_tests::servers::ensemble::Setup;
 use futures_util::future::try_join_all;
@@ -12,6 +13,7 @@ use crate::support::{Store, connect, queue, soon};
 on_both![
     a_call_costs_no_more_beside_5000_sharers_than_beside_500,
     a_long_queue_of_sharers_keeps_its_rules,
+    many_sharers_need_few_watches_and_still_hear_of_a_removal,
     a_try_succeeds_after_a_nat_has_forgotten_the_connection,
 ];
 
@@ -83,6 +85,26 @@ async fn a_long_queue_of_sharers_keeps_its_rules<S: Store>() {
     assert!(clients[0].rwlock("b").try_read().await.unwrap().is_none());
     drop(readers);
     drop(soon(writer).await.unwrap());
+}
+
+async fn many_sharers_need_few_watches_and_still_hear_of_a_removal<S: Store>() {
+    let store = S::start(Setup::SINGLE);
+    let client = connect(&store.url()).await;
+    // No renewal comes in time to tell of the removal.
+    let semaphore = client.semaphore("a", PERMITS).lease(PATIENCE * 5);
+    let mut guards = Vec::new();
+    for _ in 0..400 {
+        guards.push(semaphore.acquire().await.unwrap());
+    }
+    let before = store.contents();
+    let last = semaphore.acquire().await.unwrap();
+    tokio::time::sleep(Duration::from_millis(300)).await;
+    assert!(store.figure(S::WATCHES) < 200.0);
+
+    let is_new = |name: &String| !before.contains(name) && name.contains("lock:a/");
+    store.delete(&store.contents().into_iter().find(is_new).unwrap());
+    assert_eq!(soon(last.lost()).await, LossReason::Removed);
+    assert!(guards.iter().all(Guard::is_held));
 }
 
 async fn a_try_succeeds_after_a_nat_has_forgotten_the_connection<S: Store>() {

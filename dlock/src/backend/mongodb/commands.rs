@@ -75,6 +75,8 @@ pub async fn list(
         "sort": { "_id": 1 },
         "batchSize": PAGE,
         "singleBatch": true,
+        // A linearizable read waits for the journal's next flush. No grant depends on a listing.
+        "readConcern": { "level": "majority" },
     };
     let mut records = read(&session, query).await?;
     // A short page need not be the last, since a reply is cut at 16 MiB.

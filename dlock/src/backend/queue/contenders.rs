@@ -4,10 +4,13 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use foldhash::HashMap;
+use futures_util::future::OptionFuture;
+use tokio::sync::oneshot;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::entry::EntryId;
+use super::mirrors::Mirrors;
 use super::record::Record;
 use super::sessions::{SessionLoad, SharedSession};
 use super::{locked, spawn};
@@ -21,6 +24,7 @@ const REWATCH_PAUSE: Duration = Duration::from_millis(200);
 
 pub(super) struct Contenders {
     context: Context,
+    mirrors: Arc<Mirrors>,
     table: Mutex<ContenderTable>,
 }
 
@@ -67,10 +71,12 @@ impl Contender {
         matches!(self.stage, ContenderStage::Holding { .. })
     }
 
+    /// `mirrored` tells of the departure at less cost, for as long as it lasts.
     fn watch(
         &mut self,
         entries: Vec<EntryId>,
         or_done: bool,
+        mirrored: Option<oneshot::Receiver<()>>,
         tell: impl FnOnce(&str) + Send + 'static,
     ) {
         let same = |watch: &DepartureWatch| watch.entries == entries && !watch.task.is_finished();
@@ -79,7 +85,8 @@ impl Contender {
         }
         let (session, key, watched) = (self.session.clone(), self.key.clone(), entries.clone());
         let task = spawn(async move {
-            while session.departure(&key, &watched, or_done).await.is_err() {
+            let has_left = OptionFuture::from(mirrored).await == Some(Ok(()));
+            while !has_left && session.departure(&key, &watched, or_done).await.is_err() {
                 sleep(REWATCH_PAUSE).await;
             }
             tell(&key);
@@ -89,9 +96,10 @@ impl Contender {
 }
 
 impl Contenders {
-    pub fn new(context: Context) -> Self {
+    pub fn new(context: Context, mirrors: Arc<Mirrors>) -> Self {
         Self {
             context,
+            mirrors,
             table: Mutex::default(),
         }
     }
@@ -155,7 +163,7 @@ impl Contenders {
         let context = self.context.clone();
         self.with(owner, |contender| {
             contender.stage = ContenderStage::Waiting;
-            contender.watch(blockers, or_done, move |key| context.wake(key));
+            contender.watch(blockers, or_done, None, move |key| context.wake(key));
         });
     }
 
@@ -221,7 +229,10 @@ impl Contenders {
                 // If this fails, the hold only looks older than it is.
                 tokio::spawn(async move { session.rewrite(&key, &entry, &record).await });
             }
-            contender.watch(vec![entry], false, move |key| context.lost(key, owner));
+            let mirrored = self.mirrors.departure(&contender.key, &entry);
+            contender.watch(vec![entry], false, mirrored, move |key| {
+                context.lost(key, owner)
+            });
         }
     }
 }

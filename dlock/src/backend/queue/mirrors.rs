@@ -2,14 +2,14 @@
 //!
 //! A store sends a queue's changes in order. So a copy that has a new entry also has all that are ahead
 //! of it. A copy lasts only while every entry has the same mode, and whenever it cannot admit an entry,
-//! the queue is read after all.
+//! the queue is read after all. While it lasts, it also spares each holder a watch of its own.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use foldhash::HashMap;
 use futures_util::StreamExt;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 
 use super::entry::{Entry, EntryId};
@@ -37,7 +37,11 @@ struct Mirror {
     /// The rank of each entry by its name, once the queue has been read. It closes when the copy ends.
     ranks: watch::Receiver<Option<Ranks>>,
     used: watch::Sender<Moment>,
+    watchers: Weak<Watchers>,
 }
+
+/// Who is told when an entry leaves, by its name. They go with the copy.
+type Watchers = Mutex<HashMap<Vec<u8>, oneshot::Sender<()>>>;
 
 type Ranks = HashMap<Vec<u8>, i64>;
 
@@ -58,8 +62,22 @@ impl Mirrors {
         by_key.entry(key.clone()).or_insert_with(|| {
             let (sender, ranks) = watch::channel(None);
             let (used, last_use) = watch::channel(Moment::now());
-            tokio::spawn(follow(session.clone(), key.clone(), mode, sender, last_use));
-            Mirror { mode, ranks, used }
+            let watchers = Arc::default();
+            let mirror = Mirror {
+                mode,
+                ranks,
+                used,
+                watchers: Arc::downgrade(&watchers),
+            };
+            tokio::spawn(follow(
+                session.clone(),
+                key.clone(),
+                mode,
+                sender,
+                last_use,
+                watchers,
+            ));
+            mirror
         });
     }
 
@@ -74,6 +92,21 @@ impl Mirrors {
         mirror.used.send_replace(Moment::now());
         let ranks = mirror.ranks.clone();
         Some(MirrorView { room, ranks })
+    }
+
+    /// Resolves when `entry` leaves, or fails if the copy ends first. `None` unless a copy has the entry.
+    pub fn departure(&self, key: &str, entry: &EntryId) -> Option<oneshot::Receiver<()>> {
+        let by_key = locked(&self.by_key);
+        let mirror = by_key.get(key)?;
+        // Held to the end, so that the entry cannot leave meanwhile.
+        let ranks = mirror.ranks.borrow();
+        ranks
+            .as_ref()?
+            .get(&entry.name)
+            .filter(|rank| **rank == entry.rank)?;
+        let (watcher, departed) = oneshot::channel();
+        locked(&*mirror.watchers.upgrade()?).insert(entry.name.clone(), watcher);
+        Some(departed)
     }
 }
 
@@ -97,6 +130,7 @@ async fn follow(
     mode: Mode,
     ranks: watch::Sender<Option<Ranks>>,
     last_use: watch::Receiver<Moment>,
+    watchers: Arc<Watchers>,
 ) -> Result<()> {
     let (queue, mut changes) = session.follow(&key).await?;
     if queue.iter().any(|entry| entry.mode != mode) {
@@ -115,6 +149,9 @@ async fn follow(
             }
             Ok(Some(Change::Removed(name))) => {
                 ranks.send_modify(|ranks| _ = ranks.get_or_insert_default().remove(&name));
+                if let Some(watcher) = locked(&watchers).remove(&name) {
+                    let _ = watcher.send(());
+                }
             }
             Ok(_) => break,
             Err(_) => {}

@@ -57,12 +57,13 @@ struct Queues {
     can_pin: bool,
     sessions: Sessions,
     contenders: Arc<Contenders>,
-    mirrors: Mirrors,
+    mirrors: Arc<Mirrors>,
 }
 
 impl Queues {
     fn backend(store: impl SessionFactory, grace: Duration, context: Context) -> Arc<dyn Backend> {
-        let contenders = Arc::new(Contenders::new(context.clone()));
+        let mirrors = Arc::<Mirrors>::default();
+        let contenders = Arc::new(Contenders::new(context.clone(), mirrors.clone()));
         let orphans = contenders.clone();
         Arc::new(Self {
             context,
@@ -70,7 +71,7 @@ impl Queues {
             can_pin: store.can_pin(),
             sessions: Sessions::new(Box::new(store), move |session| orphans.orphan(session)),
             contenders,
-            mirrors: Mirrors::default(),
+            mirrors,
         })
     }
 

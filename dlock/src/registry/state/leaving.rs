@@ -12,7 +12,7 @@ use crate::registry::status::ClaimStatus;
 use crate::{Error, LossReason};
 
 /// A short turn lasts so many round trips, of which a change of processes costs two, and at least so long.
-const SHORT_TURN_ROUND_TRIPS: u32 = 5;
+const SHORT_TURN_ROUND_TRIPS: u32 = 4;
 const SHORTEST_TURN: Duration = Duration::from_millis(5);
 
 impl RegistryState {

@@ -72,7 +72,7 @@ fn a_caller_that_comes_straight_back_has_a_short_turn_until_nobody_else_wants_th
     let sent = rig.send_when_due().0;
     rig.pass(millis(2));
     rig.reply(sent, granted());
-    assert!(comes_back(&mut rig, holder, 9));
+    assert!(comes_back(&mut rig, holder, 7));
     assert!(!comes_back(&mut rig, holder, 1));
 }
 
