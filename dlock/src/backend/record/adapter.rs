@@ -293,3 +293,28 @@ async fn bounded<T>(call: impl Future<Output = Result<T, StoreError>>) -> Result
     let result = tokio::time::timeout(REQUEST_TIMEOUT, call).await;
     result.unwrap_or_else(|_| Err(StoreError::timed_out()))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backend::Terms;
+    use crate::{Mode, Process};
+
+    #[test]
+    fn only_the_first_two_waiters_look_sooner_and_only_while_the_hold_is_young() {
+        let millis = Duration::from_millis;
+        let owners = [0, 1, 2, 3].map(|serial| Owner::new(7, serial));
+        let terms = Arc::new(Terms::new(Mode::Exclusive, millis(30_000)));
+        let take = |owner| {
+            let acquire = Acquire::new("key".into(), owner, terms.clone(), true);
+            Op::acquire(&acquire, &Process::current())
+        };
+        let mut state = KeyState::default();
+        state.apply(1, 0, owners.map(take));
+        for (age, expected) in [(0, [20, 20, 250]), (90, [90, 90, 250]), (900, [250; 3])] {
+            state.advance(1 + micros(millis(age)));
+            let pauses = [1, 2, 3].map(|waiter| poll_pause(&state, owners[waiter], millis(250)));
+            assert_eq!(pauses, expected.map(millis));
+        }
+    }
+}

@@ -20,6 +20,8 @@ cases![contract:
     a_counted_acquire_may_be_repeated [SEMAPHORE],
     only_the_owner_renews_or_releases,
     a_batch_releases_before_it_acquires,
+    a_held_key_fails_nothing_else_in_its_batch,
+    a_key_with_readers_fails_nothing_else_in_its_batch [READERS],
     spare_fences_are_never_granted_again,
 ];
 
@@ -216,6 +218,56 @@ async fn a_batch_releases_before_it_acquires(s: Scene) {
     bare.free(2).await;
     bare.free(3).await;
     bare.close(&s).await;
+}
+
+/// Sends a release, and then acquires of a free key, of `taken`, and of another free key.
+async fn assert_only_refused(s: &Scene, taken: &str) {
+    let bare = Bare::plain(s, Mode::Exclusive).await;
+    bare.acquire(1).await.expect("the key is free");
+    let keys = [s.named("before"), taken.into(), s.named("after")];
+    let acquire = |(serial, key): (u64, &String)| {
+        let (_, owner, terms) = bare.parts(serial);
+        Acquire::new(key.as_str().into(), owner, terms, false)
+    };
+    let acquires = (2..).zip(&keys).map(acquire).collect();
+    let batch = Batch::new(bare.release_of(1, Duration::ZERO), Vec::new(), acquires);
+    let attempt = || async {
+        let replies = bare.backend.execute(&batch).await?;
+        replies.acquires.into_iter().collect::<Result<Vec<_>, _>>()
+    };
+    let replies = eventually("the store answers", attempt).await;
+    let [
+        Acquired::Granted(before),
+        Acquired::Busy { .. },
+        Acquired::Granted(after),
+    ] = replies[..]
+    else {
+        panic!("the acquires were answered with {replies:?}");
+    };
+    for (acquire, grant) in batch.acquires.iter().step_by(2).zip([before, after]) {
+        let Acquire {
+            key, owner, terms, ..
+        } = acquire.clone();
+        s.assert_taken(&key).await;
+        let releases = vec![Release::new(key.clone(), owner, terms, Duration::ZERO)];
+        let batch = Batch::new(releases, Vec::new(), Vec::new());
+        bare.insist(&batch, |replies| replies.releases).await;
+        let next = granted(s.a.mutex(&key).lock()).await;
+        assert!(next.fence() > grant.fence + u64::from(grant.spare_fences));
+    }
+    bare.close(s).await;
+}
+
+async fn a_held_key_fails_nothing_else_in_its_batch(s: Scene) {
+    let holder = granted(s.b.mutex(s.named("taken")).lock()).await;
+    assert_only_refused(&s, holder.key()).await;
+    holder.unlock().await.unwrap();
+}
+
+async fn a_key_with_readers_fails_nothing_else_in_its_batch(s: Scene) {
+    let reader = granted(s.b.rwlock(s.named("taken")).read()).await;
+    assert_only_refused(&s, reader.key()).await;
+    reader.unlock().await.unwrap();
 }
 
 async fn spare_fences_are_never_granted_again(s: Scene) {
