@@ -118,8 +118,7 @@ async fn insert(session: &Session, writes: &[&Write]) -> Replies<Written> {
     let documents = RawArrayBuf::from_iter(documents);
     let command = rawdoc! { "insert": session.collection.as_str(), "documents": documents };
     let reply = write(session, command).await?;
-    let floor = floor_after(session, &reply).await?;
-    Ok(outcomes(&reply, writes, floor))
+    Ok(outcomes(session, &reply, writes).await)
 }
 
 /// A reply counts the statements that matched, and names only those that failed. So each is an upsert. That
@@ -147,11 +146,7 @@ async fn update(session: &Session, writes: &[&Write]) -> Replies<Written> {
     let statements = RawArrayBuf::from_iter(statements);
     let command = rawdoc! { "update": session.collection.as_str(), "updates": statements };
     let reply = write(session, command).await?;
-    let floor = match writes.iter().any(|write| write.expected.is_none()) {
-        true => floor_after(session, &reply).await?,
-        false => None,
-    };
-    Ok(outcomes(&reply, writes, floor))
+    Ok(outcomes(session, &reply, writes).await)
 }
 
 /// The version of the floor record, once the write with this `reply` has been made.
@@ -246,11 +241,17 @@ async fn write(session: &Session, mut command: RawDocumentBuf) -> Result<Documen
 }
 
 /// What came of each of `writes`, which were the statements of one command.
-fn outcomes(
+async fn outcomes(
+    session: &Session,
     reply: &Document,
     writes: &[&Write],
-    floor: Option<Version>,
 ) -> Vec<Result<Written, StoreError>> {
+    // Only the new documents fail. Their repeats read too, and report a cause that lasts.
+    let unread = |error| StoreError::unavailable(failure(error).to_string());
+    let floor = match writes.iter().any(|write| write.expected.is_none()) {
+        true => floor_after(session, reply).await.map_err(unread),
+        false => Ok(None),
+    };
     let errors = reply.get_array("writeErrors").into_iter().flatten();
     let errors = errors.filter_map(|error| error.as_document());
     let errors = errors.filter_map(|error| Some((error.get_i32("index").ok()?, error)));
@@ -285,7 +286,7 @@ fn outcomes(
                 ));
             }
         };
-        let floor = floor.clone();
+        let floor = (write.expected.as_ref()).map_or_else(|| floor.clone(), |_| Ok(None))?;
         Ok(Written {
             is_applied,
             at,

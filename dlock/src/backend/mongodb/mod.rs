@@ -1,6 +1,6 @@
 //! MongoDB as a store of records: one document for each key.
 //!
-//! Writes are acknowledged by a majority and reads are linearizable, so a failover loses nothing. The calls
+//! Writes are acknowledged by a majority and a key is read linearizably, so a failover loses nothing. The calls
 //! of one batch are gathered into as few commands as may be.
 
 mod commands;

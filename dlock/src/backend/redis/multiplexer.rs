@@ -133,9 +133,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Multiplexer<S> {
         let mut outbox = locked(&self.requests.outbox);
         let known = outbox.multiplexer.get_or_insert_with(|| waker.clone());
         known.clone_from(waker);
-        while let Some(request) = outbox.requests.pop_front() {
-            self.awaited.push_back(request);
-        }
+        self.awaited.append(&mut outbox.requests);
         if self.unsent.is_empty() {
             std::mem::swap(&mut self.unsent, &mut outbox.bytes);
         } else if !outbox.bytes.is_empty() {

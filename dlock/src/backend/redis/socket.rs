@@ -9,7 +9,6 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::host::Host;
 
-/// It must always be polled with the same waker, as the driver does.
 pub(super) struct MovableSocket<S> {
     /// `None` after a move that failed.
     socket: Option<S>,
@@ -47,11 +46,14 @@ impl<S: Movable> MovableSocket<S> {
     }
 
     fn here(&mut self, context: &Context<'_>) -> io::Result<Pin<&mut S>> {
-        if Host::follow(&mut self.host) {
-            let _on_host = self.host.as_ref().map(|host| {
-                host.add_socket(self.task.insert(Arc::new(context.waker().clone())));
-                host.runtime.enter()
-            });
+        let (has_moved, waker) = (Host::follow(&mut self.host), context.waker());
+        // A TLS handshake is done by another task than the one that uses the socket afterwards.
+        let is_known = !has_moved && self.task.as_ref().is_some_and(|it| it.will_wake(waker));
+        if let Some(host) = self.host.as_ref().filter(|_| !is_known) {
+            host.add_socket(self.task.insert(Arc::new(waker.clone())));
+        }
+        if has_moved {
+            let _on_host = self.host.as_ref().map(|host| host.runtime.enter());
             self.socket = self.socket.take().map(S::move_here).transpose()?;
         }
         let socket = self.socket.as_mut().ok_or(io::ErrorKind::NotConnected)?;
@@ -84,5 +86,37 @@ impl<S: Movable> AsyncWrite for MovableSocket<S> {
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.here(context)?.poll_shutdown(context)
+    }
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+    use std::task::Wake;
+
+    use super::*;
+
+    #[derive(Default)]
+    struct Task(AtomicBool);
+
+    impl Wake for Task {
+        fn wake(self: Arc<Self>) {
+            self.0.store(true, Relaxed);
+        }
+    }
+
+    #[tokio::test]
+    async fn the_task_that_polled_last_is_woken_when_the_driver_leaves() {
+        let (socket, _server) = tokio::net::UnixStream::pair().unwrap();
+        let mut socket = MovableSocket::new(socket);
+        let host = Host::new(tokio::runtime::Handle::current());
+        let tasks = [Arc::<Task>::default(), Arc::default()];
+        for waker in tasks.clone().map(Waker::from) {
+            let (context, mut byte) = (&mut Context::from_waker(&waker), [0]);
+            let read = || Pin::new(&mut socket).poll_read(context, &mut ReadBuf::new(&mut byte));
+            assert!(host.enter(read).is_pending());
+        }
+        host.wake_sockets();
+        assert_eq!(tasks.map(|task| task.0.load(Relaxed)), [false, true]);
     }
 }

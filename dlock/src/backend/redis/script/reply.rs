@@ -123,8 +123,9 @@ impl Call<'_> {
         let items = &mut match outcome {
             Value::Int(0) => return Ok(StepOutcome::Missing),
             Value::Bytes(hold) => {
-                let value = record::value_of(&hold).ok_or_else(errors::unexpected_reply)?;
-                return Ok(StepOutcome::Kept(value.into()));
+                let damaged = || StepOutcome::Failed(errors::unexpected_reply());
+                let value = record::value_of(&hold);
+                return Ok(value.map_or_else(damaged, |value| StepOutcome::Kept(value.into())));
             }
             Value::Array(items) => items.into_iter(),
             _ => return Err(errors::unexpected_reply()),
