@@ -1,5 +1,6 @@
 //! The steps from a request to its holds: re-entry or a claim for each key, and then its limits.
 
+use std::convert::identity;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -40,19 +41,28 @@ struct Acquisition<'a> {
 impl Request {
     /// Takes every key, for a request that does not ask for a kept value.
     #[inline]
-    pub async fn acquire(&self) -> Result<Holds, Error> {
-        match self.claim().await? {
-            Claimed::Held(holds) => Ok(holds),
-            Claimed::Done(_) => unreachable!("only a request for a kept value is given one"),
-        }
+    pub fn acquire(&self) -> impl Future<Output = Result<Holds, Error>> {
+        let done = |_| unreachable!("only a request for a kept value is given one");
+        self.take_keys(identity, done)
     }
 
-    /// Takes every key. The holds have been checked in the poll that returns them.
-    pub async fn claim(&self) -> Result<Claimed<Holds>, Error> {
+    /// Takes the key, unless it has a kept value.
+    #[cfg(feature = "once")]
+    pub fn claim(&self) -> impl Future<Output = Result<Claimed<Holds>, Error>> {
+        self.take_keys(Claimed::Held, Claimed::Done)
+    }
+
+    /// The holds have been checked in the poll that returns them. `held` and `done` shape the result here,
+    /// since a future that only passed it on would slow a re-entry down.
+    async fn take_keys<T>(
+        &self,
+        held: impl FnOnce(Holds) -> T,
+        done: impl FnOnce(Arc<str>) -> T,
+    ) -> Result<T, Error> {
         let keys = self.keys.as_slice();
         limits::check_keys(keys)?;
         let Some(first_key) = keys.first() else {
-            return Ok(Claimed::Held(Holds::default()));
+            return Ok(held(Holds::default()));
         };
         let (registry, defaults) = self.registry()?;
         let terms = self.terms(first_key, defaults.lease, registry.profile())?;
@@ -79,10 +89,16 @@ impl Request {
         let mut may_retry = true;
         loop {
             let keys = match keys {
-                [key] => match call.take(key, &mut now).await? {
-                    Claimed::Held(hold) => KeyHolds::One(hold),
-                    Claimed::Done(value) => return Ok(Claimed::Done(value)),
-                },
+                [key] => {
+                    let reentered = call.try_reenter(key, now)?;
+                    KeyHolds::One(match reentered {
+                        Some(hold) => hold,
+                        None => match call.wait_for(key, &mut now).await? {
+                            Claimed::Held(hold) => hold,
+                            Claimed::Done(value) => return Ok(done(value)),
+                        },
+                    })
+                }
                 _ => Box::pin(call.take_in_order(keys, &mut now)).await?,
             };
             // No work has started, so there is nothing to delay the keys for yet.
@@ -98,7 +114,7 @@ impl Request {
                 call.start_limits(&holds, now);
                 holds.policy = call.policy;
                 finish::note_grant(&registry, lease);
-                return Ok(Claimed::Held(holds));
+                return Ok(held(holds));
             };
             if !may_retry {
                 return Err(lost);
@@ -109,19 +125,24 @@ impl Request {
 }
 
 impl Acquisition<'_> {
-    #[inline]
-    async fn take(&self, key: &Key, now: &mut Moment) -> Result<Claimed<Arc<KeyHold>>, Error> {
+    /// Re-enters a hold of the call chain, if it has one and that needs no waiting.
+    #[inline(always)]
+    fn try_reenter(&self, key: &Key, now: Moment) -> Result<Option<Arc<KeyHold>>, Error> {
         let Some(parent) = chain::find(self.registry, key) else {
-            return self.claim(key, now).await;
+            return Ok(None);
         };
         self.check_reentry(&parent)?;
         let mode = self.ask.terms.mode;
-        let turn = match parent.try_turn(mode, *now)? {
-            Some(turn) => turn,
-            None => return Box::pin(self.wait_to_reenter(key, parent, now)).await,
-        };
-        let hold = KeyHold::reentered(parent, turn, mode, self.deadline(*now));
-        Ok(Claimed::Held(hold))
+        let turn = parent.try_turn(mode, now)?;
+        Ok(turn.map(|turn| KeyHold::reentered(parent, turn, mode, self.deadline(now))))
+    }
+
+    /// Follows a [`try_reenter`](Self::try_reenter) that gave nothing.
+    async fn wait_for(&self, key: &Key, now: &mut Moment) -> Result<Claimed<Arc<KeyHold>>, Error> {
+        match chain::find(self.registry, key) {
+            None => self.claim(key, now).await,
+            Some(parent) => Box::pin(self.wait_to_reenter(key, parent, now)).await,
+        }
     }
 
     #[inline]
@@ -233,7 +254,10 @@ impl Acquisition<'_> {
     }
 
     async fn take_one(&self, key: &Key, now: &mut Moment) -> Result<Arc<KeyHold>, Error> {
-        match self.take(key, now).await? {
+        if let Some(hold) = self.try_reenter(key, *now)? {
+            return Ok(hold);
+        }
+        match self.wait_for(key, now).await? {
             Claimed::Held(hold) => Ok(hold),
             Claimed::Done(_) => unreachable!("a request for a kept value has one key"),
         }

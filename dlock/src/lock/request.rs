@@ -156,7 +156,7 @@ impl Request {
     }
 
     /// Checks the options. Errors name `key`.
-    #[inline]
+    #[inline(always)]
     pub fn terms(
         &self,
         key: &str,

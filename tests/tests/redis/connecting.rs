@@ -50,6 +50,22 @@ async fn a_closed_port_is_an_outage_that_names_the_address() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
+async fn a_url_that_is_wrong_about_tls_or_a_password_is_told_so() {
+    let plain = RedisServer::start();
+    let secure = RedisServer::start_with(&RedisConfig::default().tls());
+    let with_password = format!("redis://:secret@127.0.0.1:{}", plain.port());
+    assert!(refusal(&with_password).await.contains("has no password"));
+    for url in [
+        format!("redis://127.0.0.1:{}", secure.port()),
+        secure.url_at(plain.port()),
+    ] {
+        let error = Client::connect(url).await.unwrap_err();
+        assert!(error.to_string().contains("TLS"), "{error}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
 async fn a_password_is_needed_and_never_shown() {
     let server = RedisServer::start_with(&RedisConfig::default().password("secret"));
     let url = server.url();

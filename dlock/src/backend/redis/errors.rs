@@ -60,6 +60,14 @@ pub(super) fn unreachable(
     StoreError::with_source(StoreErrorKind::Unavailable, message, error)
 }
 
+/// A port that wants TLS resets a connection that starts without it.
+pub(super) fn hung_up(address: &Address, error: std::io::Error) -> StoreError {
+    let message = format!(
+        "cannot reach Redis at {address}: it hung up before its first reply; if it needs TLS, use rediss://"
+    );
+    StoreError::with_source(StoreErrorKind::Unavailable, message, error)
+}
+
 pub(super) fn silent(address: &Address) -> StoreError {
     StoreError::unavailable(format!("Redis at {address} did not answer in time"))
 }

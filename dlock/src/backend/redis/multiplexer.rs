@@ -53,6 +53,7 @@ pub(super) struct Multiplexer<S> {
     /// One timer serves all requests. While `is_timing`, it ends no later than their first deadline.
     timer: Pin<Box<Sleep>>,
     is_timing: bool,
+    has_heard: bool,
 }
 
 impl Requests {
@@ -124,6 +125,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Multiplexer<S> {
             awaited: VecDeque::new(),
             timer: Box::pin(sleep(REQUEST_TIMEOUT)),
             is_timing: false,
+            has_heard: false,
         };
         (requests, multiplexer)
     }
@@ -164,9 +166,15 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Multiplexer<S> {
         loop {
             let reply = match ready!(self.socket.poll_next_unpin(context)) {
                 Some(Ok(reply)) => reply,
+                Some(Err(error))
+                    if !self.has_heard && error.kind() == io::ErrorKind::ConnectionReset =>
+                {
+                    return Poll::Ready(errors::hung_up(address, error));
+                }
                 Some(Err(error)) => return Poll::Ready(errors::unreachable(address, error)),
                 None => return Poll::Ready(self.requests.closed()),
             };
+            self.has_heard = true;
             if let Value::Error(text) = &reply
                 && errors::turns_away(text)
             {

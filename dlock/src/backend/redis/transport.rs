@@ -24,6 +24,7 @@ pub(super) type Stream = Box<dyn Socket>;
 
 pub(super) async fn dial(address: &Address, tls: Option<&Tls>) -> Result<Stream, StoreError> {
     let unreachable = |error| errors::unreachable(address, error);
+    let mut is_securing = false;
     let dial = async {
         match address {
             Address::Tcp { host, port } => {
@@ -31,6 +32,7 @@ pub(super) async fn dial(address: &Address, tls: Option<&Tls>) -> Result<Stream,
                 let socket = socket.map_err(unreachable)?;
                 socket.set_nodelay(true).map_err(unreachable)?;
                 let socket = MovableSocket::new(socket);
+                is_securing = tls.is_some();
                 match tls {
                     Some(tls) => Ok(Box::new(tls.secure(address, host, socket).await?) as Stream),
                     None => Ok(Box::new(socket) as Stream),
@@ -45,7 +47,13 @@ pub(super) async fn dial(address: &Address, tls: Option<&Tls>) -> Result<Stream,
             Address::Unix(_) => Err(StoreError::config("this system has no Unix sockets")),
         }
     };
-    (timeout(REQUEST_TIMEOUT, dial).await).map_err(|_| errors::silent(address))?
+    let dialled = timeout(REQUEST_TIMEOUT, dial).await;
+    dialled.map_err(|_| match is_securing {
+        true => StoreError::unavailable(format!(
+            "Redis at {address} did not answer the TLS handshake in time; check that this is its TLS port"
+        )),
+        false => errors::silent(address),
+    })?
 }
 
 /// A connection for commands. It closes when it is dropped.
@@ -118,9 +126,14 @@ impl Connection {
     async fn log_in(&self, login: &Login, auth: Option<Auth>) -> Result<(), StoreError> {
         let address = self.address();
         if let Some(auth) = auth
-            && let [Value::Error(_)] = self.ask([auth.command]).await?
+            && let [Value::Error(text)] = self.ask([auth.command]).await?
         {
-            return Err(login.refused(address));
+            return Err(match text.contains("without any password configured") {
+                true => StoreError::config(format!(
+                    "Redis at {address} has no password, and the URL gives one"
+                )),
+                false => login.refused(address),
+            });
         }
         let database = login.database.to_string();
         if login.database != 0

@@ -100,8 +100,11 @@ struct Tables {
     timers: Timers,
     /// Queues with a renewal to send. They go first, so that a burst of new work loses no hold.
     urgent: VecDeque<WeakId<KeyQueue>>,
-    /// Queues with anything to send. In both lists, one that is not `Sending::Queued` is skipped.
+    /// Queues with anything to send. In each list, one that is not `Sending::Queued` is skipped.
     ready: VecDeque<WeakId<KeyQueue>>,
+    /// Queues that may read or store a kept value. They wait apart, since a burst of those can take long.
+    results: VecDeque<WeakId<KeyQueue>>,
+    is_turn_of_results: bool,
 }
 
 /// Whole batches are failing.

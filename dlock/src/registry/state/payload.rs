@@ -4,7 +4,7 @@
 use crate::backend::{Acquire, Acquired, Batch, Release, Replies, StoreError};
 use crate::limits::MAX_RESULT_BYTES;
 
-/// A batch takes no more keys once it carries so much. Four of them take under 2 s at 20 Mbit/s.
+/// A batch takes no more results once it carries so much. Four of them take under 2 s at 20 Mbit/s.
 pub(super) const FULL_BATCH_BYTES: usize = 512 << 10;
 
 /// A guess at the size of the next kept value to be read. It starts high, and falls while values are small.

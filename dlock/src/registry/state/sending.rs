@@ -54,7 +54,7 @@ impl RegistryState {
             return None;
         }
         let share = self.share();
-        let expected = self.tables.ready.len().min(share);
+        let expected = (self.queues_due() - self.tables.urgent.len()).min(share);
         let mut batch = Batch {
             releases: Vec::with_capacity(expected),
             renewals: Vec::new(),
@@ -68,11 +68,8 @@ impl RegistryState {
             acquires: Vec::with_capacity(expected),
         };
         let mut bytes = 0;
-        while batch.len() < self.profile.batch_size
-            && receipt.queues.len() < share
-            && bytes < FULL_BATCH_BYTES
-        {
-            let Some(queue) = self.pop_queued() else {
+        while batch.len() < self.profile.batch_size && receipt.queues.len() < share {
+            let Some(queue) = self.pop_queued(bytes < FULL_BATCH_BYTES) else {
                 break;
             };
             let (before, releases, acquires) =
@@ -130,9 +127,15 @@ impl RegistryState {
         }
         self.send_at = Moment::ZERO;
         if std::mem::replace(&mut record.sending, Sending::Queued) == Sending::Idle {
-            match record.urgent {
-                true => self.tables.urgent.push_back(weak),
-                false => self.tables.ready.push_back(weak),
+            let firsts = [record.outbox.first, record.contenders.first];
+            let is_once = firsts
+                .into_iter()
+                .flatten()
+                .any(|entry| entries[entry].terms.once);
+            match (record.urgent, is_once) {
+                (true, _) => self.tables.urgent.push_back(weak),
+                (false, true) => self.tables.results.push_back(weak),
+                (false, false) => self.tables.ready.push_back(weak),
             }
         }
     }
@@ -192,14 +195,20 @@ impl RegistryState {
     }
 
     fn queues_due(&self) -> usize {
-        self.tables.urgent.len() + self.tables.ready.len()
+        self.tables.urgent.len() + self.tables.ready.len() + self.tables.results.len()
     }
 
-    fn pop_queued(&mut self) -> Option<Id<KeyQueue>> {
+    /// Renewals go first. Results and other work then take turns, while the batch has room for results.
+    fn pop_queued(&mut self, has_room: bool) -> Option<Id<KeyQueue>> {
         let tables = &mut self.tables;
+        tables.is_turn_of_results ^= true;
         loop {
-            let queue = tables.urgent.pop_front();
-            let queue = queue.or_else(|| tables.ready.pop_front())?;
+            let lists = match (has_room, tables.is_turn_of_results) {
+                (false, _) => &mut [&mut tables.ready][..],
+                (true, true) => &mut [&mut tables.urgent, &mut tables.results, &mut tables.ready],
+                (true, false) => &mut [&mut tables.urgent, &mut tables.ready, &mut tables.results],
+            };
+            let queue = lists.iter_mut().find_map(|list| list.pop_front())?;
             let queue = tables.queues.upgrade(queue);
             if let Some(queue) = queue.filter(|&id| tables.queues[id].sending == Sending::Queued) {
                 return Some(queue);

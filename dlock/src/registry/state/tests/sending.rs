@@ -148,3 +148,17 @@ fn large_values_are_stored_a_few_at_a_time() {
     }
     assert_eq!([(); 3].map(|()| rig.exchange(busy())[0]), [4, 4, 1]);
 }
+
+#[test]
+fn other_locks_do_not_wait_behind_a_burst_of_large_results() {
+    let mut rig = Rig::with(Profile::new(64, 1));
+    let once = Terms {
+        once: true,
+        ..terms(Mode::Exclusive)
+    };
+    let _readers = Vec::from_iter((0..50).map(|key| rig.ask(key, once.clone(), Some(LEASE))));
+    let _others = ["a", "b", "c", "d", "e"].map(|key| rig.lock(key));
+    let acquires = rig.send().batch.acquires;
+    let reads = acquires.iter().filter(|acquire| acquire.terms.once).count();
+    assert_eq!((reads, acquires.len() - reads), (2, 5));
+}
