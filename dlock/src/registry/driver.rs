@@ -5,7 +5,7 @@ use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll, Waker};
+use std::task::Poll;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -15,9 +15,10 @@ use tokio::task::yield_now;
 use tokio::time::{Instant, timeout};
 
 use super::alarm::Alarm;
+use super::connections::Connections;
 use super::shared::Shared;
 use super::state::{EpochCheck, Receipt};
-use super::subtasks::{Signal, Subtasks};
+use super::subtasks::Subtasks;
 use crate::backend::{Backend, Batch, REQUEST_TIMEOUT, Replies, StoreError};
 use crate::clock::Moment;
 
@@ -62,43 +63,6 @@ impl Driver {
             closing.as_mut().poll(context).map(drop)
         })
         .await;
-    }
-}
-
-/// The I/O of the backend's connections.
-struct Connections<'a> {
-    open: Subtasks<'a>,
-    opened: &'a mut UnboundedReceiver<BoxFuture<'static, ()>>,
-    /// Raised when `opened` needs polling.
-    signal: Arc<Signal>,
-}
-
-impl<'a> Connections<'a> {
-    fn new(parent: &'a Signal, opened: &'a mut UnboundedReceiver<BoxFuture<'static, ()>>) -> Self {
-        let (open, signal) = (Subtasks::new(parent), parent.sibling());
-        signal.raise();
-        Self {
-            open,
-            opened,
-            signal,
-        }
-    }
-
-    /// Says whether any had been woken.
-    fn poll_woken(&mut self) -> bool {
-        if self.signal.take() {
-            let waker = Waker::from(self.signal.clone());
-            let context = &mut Context::from_waker(&waker);
-            while let Poll::Ready(Some(new)) = self.opened.poll_recv(context) {
-                self.open
-                    .start(AssertUnwindSafe(new).catch_unwind().map(drop).boxed());
-            }
-        }
-        self.open.poll_woken()
-    }
-
-    fn any_woken(&self) -> bool {
-        self.signal.is_raised() || self.open.any_woken()
     }
 }
 

@@ -8,6 +8,7 @@
 mod alarm;
 mod answer;
 mod claim;
+mod connections;
 mod driver;
 mod handle;
 mod loan;
