@@ -39,6 +39,11 @@ impl Contender for ConditionalPut {
         async move {
             let path = Path::from(format!("recipe/{}", claim.key));
             let owner = fastrand::u128(..).to_string();
+            // MinIO hangs up after a failed condition, on a connection that is then used again.
+            let is_hang_up = |error: &_| {
+                matches!(error, object_store::Error::Generic { .. })
+                    && Instant::now() < claim.end + LEASE / 10
+            };
             loop {
                 let create =
                     self.bucket
@@ -47,14 +52,14 @@ impl Contender for ConditionalPut {
                     Err(object_store::Error::AlreadyExists { .. }) => {
                         self.retry.sleep_or_give_up(claim).await?;
                     }
-                    // MinIO hangs up after a failed condition, on a connection that is then used again.
-                    Err(object_store::Error::Generic { .. })
-                        if Instant::now() < claim.end + LEASE / 10 => {}
+                    Err(error) if is_hang_up(&error) => {}
                     created => break drop(created?),
                 }
             }
             let waited = body.await;
-            self.bucket.delete(&path).await?;
+            while let Err(error) = self.bucket.delete(&path).await {
+                ensure!(is_hang_up(&error), error);
+            }
             waited
         }
     }

@@ -18,6 +18,8 @@ pub(super) struct Abilities {
     pub facts: Option<Facts>,
     pub is_clustered: bool,
     pub access: KeyAccess,
+    /// Redis has it from 8.4, and Valkey from 9.1.
+    pub has_msetex: bool,
 }
 
 pub(super) async fn greet(
@@ -60,19 +62,21 @@ pub(super) async fn greet(
         true => refusal(&keyless).contains("without any input keys"),
         false => facts.is_some() && refusal(&probed).starts_with("CROSSSLOT"),
     };
-    let access = if needs_one_slot {
+    let (access, has_msetex) = if needs_one_slot {
         confine_to_one_slot(shared, address)?;
-        KeyAccess::Declared
+        (KeyAccess::Declared, false)
     } else if is_clustered {
         connection.expect::<Value>(keyless)?;
-        KeyAccess::OwnSlots
+        (KeyAccess::OwnSlots, false)
     } else {
-        judge_probe(&connection.expect::<String>(probed)?, address)?
+        let (verdict, has_msetex): (String, bool) = connection.expect(probed)?;
+        (judge_probe(&verdict, address)?, has_msetex)
     };
     Ok(Abilities {
         facts,
         is_clustered,
         access,
+        has_msetex,
     })
 }
 

@@ -33,6 +33,7 @@ pub(in crate::backend::redis) struct Session {
     liveness: Arc<Liveness>,
     stem: Vec<u8>,
     access: KeyAccess,
+    has_msetex: bool,
     marker_name: Vec<u8>,
     has_marker: bool,
     marker: Mutex<MarkerWatch>,
@@ -68,6 +69,7 @@ impl Session {
             facts,
             is_clustered,
             access,
+            has_msetex,
         } = handshake::greet(shared, &connection).await?;
         let replicas = match (&facts, config.replicas) {
             (Some(facts), _) => facts.replicas,
@@ -93,6 +95,7 @@ impl Session {
             liveness,
             stem,
             access,
+            has_msetex,
             marker_name: config.names.marker(marker_slot.filter(|_| has_own_slots)),
             has_marker: !config.grace.is_zero() && (marker_slot.is_some() || !has_own_slots),
             marker: Mutex::default(),
@@ -167,6 +170,7 @@ impl Session {
                 address: self.connection.address(),
                 stem: &self.stem,
                 access: self.access,
+                has_msetex: self.has_msetex,
                 marker_name: &self.marker_name,
                 marker: match (&expected, &hints) {
                     (Some(marker), _) if uses_marker => MarkerCheck::Expect(marker),

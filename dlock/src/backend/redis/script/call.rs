@@ -21,6 +21,7 @@ pub(in crate::backend::redis) struct Call<'a> {
     pub address: &'a Address,
     pub stem: &'a [u8],
     pub access: KeyAccess,
+    pub has_msetex: bool,
     pub marker_name: &'a [u8],
     pub marker: MarkerCheck<'a>,
     /// The slot is still on its way to this node, so only the lock's own key may be touched.
@@ -191,6 +192,7 @@ impl Call<'_> {
             ('J', matches!(self.marker, MarkerCheck::Replace(_))),
             ('K', hints.is_some_and(|hints| hints.never_evicts)),
             ('L', self.listening),
+            ('M', self.has_msetex),
             ('N', lacked_script),
             ('P', self.proposal > 0),
         ];

@@ -1,6 +1,24 @@
 -- The shortcut for exclusive locks that nobody else wants. A waiter changes the last byte of the holder's
 -- id, so its lock does not match here. Steps that are not finished go in `left`, for the rest of the script.
 
+-- Takes all of these steps' locks or none, which costs less for each than a SET with its options.
+local function take_together(first, last, details, millis)
+  local holds, length = {}, 0
+  for step = first, last do
+    length = length + 2
+    holds[length - 1], holds[length] = names[LOCKS + step], ARGV[IDS + step] .. details
+  end
+  if find(settings, 'M', 1, true) then
+    holds[length + 1], holds[length + 2], holds[length + 3] = 'NX', 'PX', millis
+    return try('MSETEX', last - first + 1, unpack(holds)) == 1
+  end
+  -- A lock is never written unless it can then be given its expiry, which is tried on a name that no key has.
+  local expiry = digits(now + millis)
+  if try('PEXPIREAT', names[2] .. ':none', expiry) ~= 0 or try('MSETNX', unpack(holds)) ~= 1 then return false end
+  for step = first, last do call('PEXPIREAT', names[LOCKS + step], expiry) end
+  return true
+end
+
 left = {}
 do
   local first = 1
@@ -24,19 +42,9 @@ do
           end
         end
       end
-      -- Taking many locks at once costs less for each than a SET with its options. A lock is never written
-      -- unless it can then be given its expiry, which is tried on a name that no key has.
-      local expiry = drawn and last - first >= 8 and not ledger and not next(kept) and digits(now + millis)
-      if expiry and try('PEXPIREAT', names[2] .. ':none', expiry) == 0 then
-        local details, holds, length = range[3] .. text, {}, 0
-        for step = first, last do
-          length = length + 2
-          holds[length - 1], holds[length] = names[LOCKS + step], ARGV[IDS + step] .. details
-        end
-        if try('MSETNX', unpack(holds)) == 1 then
-          for step = first, last do call('PEXPIREAT', names[LOCKS + step], expiry) end
-          reply[1], reply[2], first = range[1], range[2], last + 1
-        end
+      if drawn and last - first >= 8 and not ledger and not next(kept)
+        and take_together(first, last, range[3] .. text, millis) then
+        reply[1], reply[2], first = range[1], range[2], last + 1
       end
       for step = first, last do
         if clustered then drawn, range = pcall(draw_fences, ARGV[IDS + count + step] .. 'fence') end

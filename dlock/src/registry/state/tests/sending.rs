@@ -6,6 +6,13 @@ use crate::backend::Event;
 const NEAR: Duration = Duration::from_micros(699);
 const FAR: Duration = Duration::from_micros(700);
 
+fn once() -> Terms {
+    Terms {
+        once: true,
+        ..terms(Mode::Exclusive)
+    }
+}
+
 /// A client whose last batch took `round_trip`.
 fn rig_at(round_trip: Duration) -> Rig {
     let mut rig = Rig::new();
@@ -141,7 +148,8 @@ fn kept_values_are_read_a_few_at_a_time_unless_they_have_been_small() {
 #[test]
 fn large_values_are_stored_a_few_at_a_time() {
     let mut rig = Rig::with(Profile::new(64, 1));
-    for runner in Vec::from_iter((0..9).map(|key| rig.hold(&key.to_string()))) {
+    let hold = |key: u8| rig.hold_as(&key.to_string(), once(), grant());
+    for runner in Vec::from_iter((0..9).map(hold)) {
         let (value, keep) = ("x".repeat(128 << 10).into(), LEASE);
         let (how, caller) = (Leaving::Complete { value, keep }, oneshot::channel().0);
         rig.state.leave(&runner.status, how, Some(caller), rig.now);
@@ -152,11 +160,7 @@ fn large_values_are_stored_a_few_at_a_time() {
 #[test]
 fn other_locks_do_not_wait_behind_a_burst_of_large_results() {
     let mut rig = Rig::with(Profile::new(64, 1));
-    let once = Terms {
-        once: true,
-        ..terms(Mode::Exclusive)
-    };
-    let _readers = Vec::from_iter((0..50).map(|key| rig.ask(key, once.clone(), Some(LEASE))));
+    let _readers = Vec::from_iter((0..50).map(|key| rig.ask(key, once(), Some(LEASE))));
     let _others = ["a", "b", "c", "d", "e"].map(|key| rig.lock(key));
     let acquires = rig.send().batch.acquires;
     let reads = acquires.iter().filter(|acquire| acquire.terms.once).count();
