@@ -85,6 +85,29 @@ async fn an_uncontended_cycle_is_two_requests_and_touches_no_queue() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
+async fn a_burst_is_taken_together_by_the_best_command_that_the_server_has() {
+    let server = RedisServer::start();
+    let has_msetex = server.try_call::<()>(&["MSETEX", "1", "any", ""]).is_ok();
+    let client = connect(&server.url()).await;
+    lock(&client, "first").await.unlock().await.unwrap();
+    server.call::<()>(&["HSET", "lock:7", "theirs", "1"]);
+    server.call::<()>(&["CONFIG", "RESETSTAT"]);
+    let tries = (0..1000).map(|key| client.mutex(key.to_string()).try_lock());
+    for (key, tried) in join_all(tries).await.iter().enumerate() {
+        let left: i64 = server.call(&["PTTL", &format!("lock:{key}")]);
+        let is_taken = tried.as_ref().unwrap().is_some();
+        assert_eq!(
+            [is_taken, (1..=30_000).contains(&left)],
+            [key != 7; 2],
+            "{key}: {left}"
+        );
+    }
+    let used = ["msetex", "msetnx"].map(|command| calls(&server, command) > 0);
+    assert_eq!(used, [has_msetex, !has_msetex]);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
 async fn a_large_group_is_not_read_for_each_member_that_expires() {
     let server = RedisServer::start();
     let client = connect(&server.url()).await;
