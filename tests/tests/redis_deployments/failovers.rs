@@ -103,7 +103,16 @@ async fn redlock_survives(fault: impl FnOnce(&RedisServer) + Send) {
     let redis = RedlockNodes::start(&RedisConfig::default(), 3);
     redis.wait_until_older_than(DEFAULT_LEASE);
     let url = with_parameters(&redis.url(), "max_lease=30s");
-    survive(&url, |_| fault(&redis.nodes[0])).await;
+    // The nodes' grace periods end a moment apart, so at first the hold may be on only two of them.
+    let owner_on = |node: &RedisServer| -> String {
+        node.call(&["GETRANGE", &format!("lock:{HELD}"), "0", "37"])
+    };
+    let is_on_all = || (redis.nodes.iter()).all(|node| owner_on(node) == owner_on(&redis.nodes[0]));
+    survive(&url, |_| {
+        wait_until("the hold to reach every node", is_on_all);
+        fault(&redis.nodes[0]);
+    })
+    .await;
 }
 
 async fn redlock_node_dies() {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -21,11 +21,17 @@ use crate::backend::{
 };
 use crate::clock::Moment;
 use crate::info::{Finding, LockInfo};
+use crate::locked;
 
 /// The longest that a waiter goes without asking, so that it keeps its place.
 const LONGEST_POLL: Duration = Duration::from_secs(1);
 
 const SHORTEST_POLL: Duration = Duration::from_millis(20);
+
+/// Looking sooner makes more writes race, and on some servers the loser takes seconds. So after an update
+/// that is as slow as that, waiters keep to the usual pace for a while.
+const SLOW_UPDATE: Duration = Duration::from_millis(500);
+const WARY_TIME: Duration = Duration::from_secs(60);
 
 const BATCHES_IN_FLIGHT: usize = 4;
 
@@ -37,6 +43,7 @@ pub struct RecordBackend<S> {
     records: Arc<Records<S>>,
     activity: Arc<Activity>,
     tasks: OnceLock<Vec<AbortOnDropHandle<()>>>,
+    wary_until: Mutex<Moment>,
 }
 
 impl<S: RecordStore> RecordBackend<S> {
@@ -46,6 +53,7 @@ impl<S: RecordStore> RecordBackend<S> {
             records: Arc::new(Records::new(store, context)),
             activity: Arc::default(),
             tasks: OnceLock::new(),
+            wary_until: Mutex::new(Moment::ZERO),
         }
     }
 
@@ -96,9 +104,11 @@ impl<S: RecordStore> RecordBackend<S> {
         if acquire.wait && *outcome == Outcome::Refused {
             self.activity.waited.notify_one();
         }
+        let usual = self.records.store.poll_interval().min(LONGEST_POLL);
         let poll = match self.activity.is_watching.load(Relaxed) {
             true => LONGEST_POLL,
-            false => poll_pause(state, acquire.owner, self.records.store.poll_interval()),
+            false if Moment::now() < *locked(&self.wary_until) => usual,
+            false => poll_pause(state, acquire.owner, usual),
         };
         let poll = poll.mul_f64(1.0 - fastrand::f64() / 4.0);
         let mut reply = state.acquired(acquire, outcome, poll)?;
@@ -177,11 +187,14 @@ impl<S: RecordStore> Backend for RecordBackend<S> {
         let acquires = batch.acquires.iter().map(|it| add(&it.key, self.take(it)));
         let acquires: Vec<_> = acquires.collect();
 
-        let mut updates = Vec::new();
+        let (mut updates, began) = (Vec::new(), Moment::now());
         for (&key, ops) in &ops {
             updates.push(bounded(self.records.update(key, |_| ops.clone())));
         }
         let updates: BTreeMap<_, _> = ops.keys().copied().zip(join_all(updates).await).collect();
+        if Moment::now() > began + SLOW_UPDATE {
+            *locked(&self.wary_until) = began + WARY_TIME;
+        }
         let is_outage = |error: &StoreError| error.kind() == StoreErrorKind::Unavailable;
         if updates
             .values()
@@ -280,7 +293,6 @@ impl<S> fmt::Debug for RecordBackend<S> {
 /// A hold that has only just begun is likely to end soon, and the key then lies idle until its next waiter
 /// looks. So the first two waiters look again after as long as the hold has lasted.
 fn poll_pause(state: &KeyState, waiter: Owner, usual: Duration) -> Duration {
-    let usual = usual.min(LONGEST_POLL);
     if state.position(waiter).is_none_or(|position| position > 1) {
         return usual;
     }
