@@ -27,10 +27,15 @@ fn minio() {
 #[ignore = "needs SeaweedFS"]
 fn seaweedfs() {
     let server = ObjectServer::start(Service::SeaweedFs);
+    let reason = "a write that loses a race takes seconds";
     on_objects(&server, Service::SeaweedFs)
         .exempt(
             "multi::many_keys_are_won_from_callers_of_single_keys",
-            "a write that loses a race takes seconds",
+            reason,
+        )
+        .exempt(
+            "processes::they_never_overlap_and_their_fences_rise",
+            reason,
         )
         .run();
 }
