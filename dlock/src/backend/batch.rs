@@ -182,9 +182,7 @@ impl Release {
             _ => 0,
         }
     }
-}
 
-impl Release {
     /// A release with these parts, whose `keep` is what is left of a minimum hold.
     pub fn new(key: Key, owner: Owner, terms: Arc<Terms>, keep: Duration) -> Self {
         Self {

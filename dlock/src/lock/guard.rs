@@ -202,7 +202,7 @@ impl Guard {
                            release it sooner, take it with `lock`";
             outcome = outcome.and(Err(Error::unsupported(&hold.status().key, message)));
         }
-        let claims = self.holds.take_keys().filter_map(KeyHold::into_last_claim);
+        let claims = self.holds.drain_keys().filter_map(KeyHold::into_last_claim);
         let confirmations: SmallVec<[_; 1]> = claims.map(Claim::unlock).collect();
         async move {
             for confirmation in confirmations {

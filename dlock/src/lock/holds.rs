@@ -42,7 +42,7 @@ impl Holds {
         Self { keys, policy }
     }
 
-    pub fn take_keys(&mut self) -> impl Iterator<Item = Arc<KeyHold>> + use<> {
+    pub fn drain_keys(&mut self) -> impl Iterator<Item = Arc<KeyHold>> + use<> {
         std::mem::take(&mut self.keys).into_each()
     }
 

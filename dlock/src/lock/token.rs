@@ -53,7 +53,7 @@ impl Guard {
         let renewals = holds.keys.iter().map(|hold| hold.claim().extend(now));
         join_all(renewals).await.into_iter().try_for_each(|it| it)?;
         let claims = holds
-            .take_keys()
+            .drain_keys()
             .filter_map(|it| it.into_last_claim())
             .collect::<Vec<_>>();
         let parts = claims.into_iter().map(|claim| {
@@ -92,7 +92,7 @@ impl Client {
             parts.push(holds);
         }
         let policy = parts.last().map(|holds| holds.policy).unwrap_or_default();
-        let keys = parts.iter_mut().flat_map(Holds::take_keys).collect();
+        let keys = parts.iter_mut().flat_map(Holds::drain_keys).collect();
         Ok(Guard::new(Holds { keys, policy }))
     }
 }

@@ -85,15 +85,15 @@ impl Listener {
 
     /// Starts or stops listening for another library's release of a key.
     pub(super) fn watch_foreign(&self, key: &Key, watch: bool) {
+        let mut watched = locked(&self.subscription.watched);
+        if !self.is_listening() || (!watch && watched.is_empty()) {
+            return;
+        }
         let config = &self.subscription.shared.config;
         let Some(channel) = config.layout.release_channel(&config.names, key) else {
             return;
         };
         let channel = channel.into_bytes();
-        if !self.is_listening() {
-            return;
-        }
-        let mut watched = locked(&self.subscription.watched);
         let (changed, verbs) = match watch {
             true => (
                 watched.insert(channel.clone(), key.clone()).is_none(),
